@@ -1,0 +1,116 @@
+from argparse import Namespace
+from collections.abc import Callable, Iterator
+from functools import partial
+
+from .. import listener, policy
+from ..addresses import parse_addresses
+from ..deadline import within
+from ..host import config, links, mail, plugins
+from ..host.database import engine
+from ..host.secrets import describe
+from ..journal import lease, migrate
+from ..sinks.base import Sink
+from ..sinks.choose import configured_sinks
+from ..sinks.mail.render import probe_letter
+from . import output
+
+_OTLP = "Check OTEL_EXPORTER_OTLP_ENDPOINT (http:// means no TLS), _PROTOCOL and _HEADERS."
+_REMEDIES = {
+    "registration": "Install the wheel with pip beside Airflow, and set [audit] enabled to True.",
+    "settings": "Mend the option, then restart the scheduler and the workers.",
+    "journal": "Airflow's database user needs the right to create tables in Airflow's schema.",
+    "courier": "Start the scheduler, or `airflow-audit courier`; its log says why it stops.",
+    "snowflake": "Check the connection and the grants in sql/setup.sql. With no right to create "
+    "tables, have an owner run what `airflow-audit schema` prints.",
+    "mail": "Check the smtp_default connection, the [smtp] section or [email] email_backend.",
+}
+
+
+def run(args: Namespace) -> int:
+    rows = []
+    for name, check in _checks(args.send_test_mail):
+        try:
+            result, detail = "ok", check()
+        except Warning as warning:
+            result, detail = "warning", str(warning)
+        except Exception as error:
+            remedy = _REMEDIES.get(name.split()[-1], _OTLP)
+            result, detail = (
+                "FAILED",
+                f"{describe(error).removeprefix('Exception: ')} To mend: {remedy}",
+            )
+        rows.append({"check": name, "result": result, "detail": detail})
+    output.write(args.out, args.format, ("check", "result", "detail"), rows, "")
+    return int(any(row["result"] == "FAILED" for row in rows))
+
+
+def _checks(test_address: str | None) -> Iterator[tuple[str, Callable[[], str]]]:
+    yield "registration", _registration
+    yield "settings", _settings
+    yield "journal", _journal
+    yield "courier", _courier
+    for name, build in configured_sinks(config.settings(), None).items():
+        yield name, partial(_sink, build)
+    yield "links in mail", _links
+    if mail.subject_template():
+        yield "subject of mail", _subject
+    if test_address:
+        yield "test mail", partial(_test_mail, test_address)
+
+
+def _registration() -> str:
+    if listener not in plugins.listeners():
+        raise Exception("Airflow has not loaded the listener.")
+    if policy not in plugins.policies():
+        raise Warning("The policy is not loaded, so Airflow's own mail goes out beside ours.")
+    if not config.IS_TESTED:
+        raise Warning(f"Airflow {config.VERSION_TEXT} is untested, so its own mail stays on.")
+    return f"listener and policy are loaded in Airflow {config.VERSION_TEXT}"
+
+
+def _settings() -> str:
+    if problems := config.settings().problems:
+        raise Exception(" ".join(problems))
+    return "all options are valid"
+
+
+def _journal() -> str:
+    migrate.upgrade()
+    with lease.writing(None):
+        return f"writable, on {engine().dialect.name}"
+
+
+def _courier() -> str:
+    with engine().connect() as db:
+        if not lease.is_held(state := lease.read(db)):
+            raise Exception("No courier is running.")
+    return f"{state.holder} leads"
+
+
+def _sink(build: Callable[[], Sink]) -> str:
+    sink = build()
+    try:
+        return sink.check()
+    finally:
+        sink.rest()
+
+
+def _links() -> str:
+    if not links.base_url():
+        raise Warning("Mail has no links until [api] base_url ([webserver] on Airflow 2) is set.")
+    return links.base_url()
+
+
+def _subject() -> str:
+    raise Warning(
+        "[email] subject_template does not apply to our mail. If paging rules match on it, "
+        "have them match '[Airflow]' too."
+    )
+
+
+def _test_mail(typed: str) -> str:
+    if not (addresses := parse_addresses(typed)):
+        raise Exception(f"{typed!r} is not a mail address.")
+    for address in addresses:
+        within(90, partial(mail.transport().send, probe_letter(address)))
+    return f"sent to {', '.join(addresses)}"

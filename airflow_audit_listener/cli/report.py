@@ -1,0 +1,52 @@
+import re
+import sys
+from argparse import Namespace
+from collections.abc import Collection
+from difflib import get_close_matches
+
+from ..host.database import engine
+from ..journal import migrate
+from ..reports.catalog import REPORTS
+from ..reports.query import Scope, known_dags, known_tasks, run_report
+from . import output
+
+_TABLE_ROWS = 100
+
+
+def run(args: Namespace) -> int:
+    migrate.require_current()
+    if args.task and args.name == "windows":
+        sys.exit("The windows report is about runs, so it takes no --task.")
+    is_table = args.format == "table"
+    limit = args.limit or (_TABLE_ROWS if is_table else None)
+    with engine().connect() as db:
+        typed = re.findall(r"[^\s,;]+", ",".join(args.dag or ()))
+        known = known_dags(db) if typed or args.task else []
+        dags = [_resolve("DAG", name, known) for name in typed]
+        scope = Scope(
+            since=args.since,
+            dags=dags or None,
+            task=args.task and _resolve("task", args.task, known_tasks(db, dags or known)),
+            factor=args.factor,
+            previous=args.previous,
+            limit=limit and limit + is_table,
+        )
+        columns, rows = run_report(db, args.name, scope)
+        if not is_table:
+            output.write(args.out, args.format, columns, rows, "")
+            return 0
+        found = list(rows)
+    period = "" if args.name == "running" else f" since {args.since:%Y-%m-%d %H:%M} UTC"
+    brief = REPORTS[args.name].brief.split()
+    output.write(args.out, "table", brief, found[:limit], f"Nothing in {args.name}{period}.")
+    if limit and len(found) > limit:
+        print(f"Only the first {limit} rows; use --limit, or --format csv for all.", file=args.out)
+    return 0
+
+
+def _resolve(kind: str, typed: str, known: Collection[str]) -> str:
+    same = [typed] if typed in known else [name for name in known if name.lower() == typed.lower()]
+    if len(same) == 1:
+        return same[0]
+    near = ", ".join(same or get_close_matches(typed, known))
+    sys.exit(f"The journal has no {kind} {typed!r}." + (f" Did you mean: {near}?" if near else ""))

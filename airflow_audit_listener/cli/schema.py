@@ -1,0 +1,31 @@
+import sys
+from argparse import Namespace
+
+from ..host.config import settings
+from ..reports import views
+from ..sinks.snowflake import SnowflakeSink
+from ..warehouse import Warehouse
+
+
+def run(args: Namespace) -> int:
+    if bad := [problem for problem in settings().problems if "snowflake_" in problem]:
+        sys.exit(" ".join(bad))
+    warehouse = Warehouse(settings().snowflake_table)
+    if not args.apply:
+        statements = [*warehouse.statements(), *views.statements(warehouse)]
+        print(*(f"{statement};\n" for statement in statements), sep="\n", end="", file=args.out)
+        return 0
+    if not settings().snowflake_conn_id:
+        sys.exit("Set AIRFLOW__AUDIT__SNOWFLAKE_CONN_ID to the connection that should create them.")
+    sink = SnowflakeSink(settings())
+    try:
+        sink.prepare_tables()
+        for statement in (made := views.statements(warehouse)):
+            sink.execute(statement)
+    finally:
+        sink.rest()
+    print(
+        f"{warehouse.attempts.name}, {warehouse.runs.name} and {len(made)} views are ready.",
+        file=args.out,
+    )
+    return 0

@@ -1,0 +1,1 @@
+"""The process that runs the reconciler and the sinks."""

@@ -1,0 +1,124 @@
+"""The leading courier: the reconciler and each sink on threads of their own."""
+
+import logging
+import threading
+import time
+from datetime import timedelta
+
+from ..events import now
+from ..host import heartbeat, stats
+from ..host.database import engine
+from ..host.secrets import describe
+from ..journal import cursors, health, lease, retention
+from ..reconciler.sweep import Sweeper
+from ..settings import Settings
+from ..sinks.choose import configured_sinks
+from .delivery import Delivery
+
+log = logging.getLogger(__name__)
+
+_RENEW_SECONDS = 4
+_BUSY_SWEEP_SECONDS = 1
+_IDLE_SWEEP_SECONDS = 2
+_PUBLISH_SECONDS = 30
+_PRUNE_SECONDS = 3600
+_HUNG_SECONDS = 900
+
+
+class Leader:
+    def __init__(self, settings: Settings, holder: str, *, standing_in: bool = False) -> None:
+        """`flush` stands in for a moment, so it neither drops sinks nor promises tasks any mail."""
+        self._settings = settings
+        self._holder = holder
+        self._standing_in = standing_in
+        self._done = threading.Event()
+        self._fault: Exception | None = None
+        self._sweeper: Sweeper | None = None
+        self._caught_up = threading.Event()
+        self._deliveries = {
+            name: Delivery(name, sink, holder)
+            for name, sink in configured_sinks(settings, holder).items()
+        }
+
+    def lead(self, stop: threading.Event) -> None:
+        """Return when told to stop or when the lease is lost."""
+        with lease.writing(self._holder) as db:
+            cursors.register(db, self._deliveries)
+            if not self._standing_in:
+                cursors.forget_others(db, self._deliveries)
+        work = [self._reconcile, *(delivery.run for delivery in self._deliveries.values())]
+        if not self._standing_in:
+            work.append(self._keep_house)
+        for target in work:
+            threading.Thread(target=target, daemon=True).start()
+        try:
+            while not stop.wait(_RENEW_SECONDS):
+                self._renew()
+        except lease.LeaseLost:
+            log.warning("Another audit courier has taken over")
+        finally:
+            self._done.set()
+            for delivery in self._deliveries.values():
+                delivery.stop()
+
+    def _renew(self) -> None:
+        if self._fault:
+            raise self._fault
+        if self._sweeper and time.monotonic() - self._sweeper.progress_at > _HUNG_SECONDS:
+            raise TimeoutError("the reconciler hangs")
+        with lease.writing(self._holder, heartbeat_at=now()) as db:
+            asked = [name for name, row in cursors.read_all(db).items() if row.flush_requested]
+        for name in self._deliveries.keys() & asked:
+            self._deliveries[name].hurry()
+
+    def _reconcile(self) -> None:
+        try:
+            self._sweeper = Sweeper(self._settings, self._holder, self._wake_sinks)
+            pause = 0.0
+            while not self._done.wait(pause):
+                started = time.monotonic()
+                busy = self._sweeper.sweep()
+                self._caught_up.set()
+                rest = _BUSY_SWEEP_SECONDS if busy else _IDLE_SWEEP_SECONDS
+                pause = min(max(rest, time.monotonic() - started), _IDLE_SWEEP_SECONDS)
+        except Exception as fault:  # leading starts afresh, with a catch-up scan
+            self._fault = fault
+
+    def _wake_sinks(self) -> None:
+        for delivery in self._deliveries.values():
+            delivery.wake()
+
+    def _keep_house(self) -> None:
+        self._caught_up.wait(_PUBLISH_SECONDS)
+        prune_at = 0.0
+        while not self._done.is_set():
+            try:
+                self._publish_health()
+                if time.monotonic() > prune_at:
+                    self._prune()
+                    prune_at = time.monotonic() + _PRUNE_SECONDS
+            except Exception as error:
+                log.error("The audit courier's housekeeping failed: %s", describe(error))
+            self._done.wait(_PUBLISH_SECONDS)
+
+    def _publish_health(self) -> None:
+        with engine().connect() as db:
+            state = health.read(db)
+            size = health.size(db)
+        if working_at := state.mail_working_at():
+            heartbeat.publish(working_at)
+        stats.gauge("healthy", int(not state.problems()))
+        stats.gauge("journal_events", size)
+        for sink in state.sinks:
+            age = (now() - sink.oldest_pending).total_seconds() if sink.oldest_pending else 0
+            stats.gauge(f"{sink.name}.pending", sink.pending)
+            stats.gauge(f"{sink.name}.oldest_pending_seconds", age)
+            stats.gauge(f"{sink.name}.set_aside", sink.set_aside)
+            stats.gauge(f"{sink.name}.failing", int(bool(sink.last_error)))
+
+    def _prune(self) -> None:
+        # With no Snowflake the journal is the only copy; with a bad option, the days may be wrong.
+        if cursors.SNOWFLAKE in self._deliveries and not self._settings.problems:
+            before = now() - timedelta(days=self._settings.retention_days)
+            while retention.prune(before, self._holder) and not self._done.wait(0.1):
+                pass

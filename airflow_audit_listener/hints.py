@@ -1,0 +1,72 @@
+"""Stores hints from the scheduler and the API server, off their threads and sessions.
+
+A hint only adds detail and speed, so one that cannot be stored is dropped.
+"""
+
+import logging
+import os
+import threading
+import time
+from collections import deque
+from importlib import import_module
+
+from .guard import guarded
+from .notes import Note
+
+log = logging.getLogger(__name__)
+
+_GATHER_SECONDS = 0.2  # also lets the hook's caller commit first
+_TRIES = 5
+
+_waiting: deque[tuple[str, str, str, Note]] = deque(maxlen=10_000)
+_writing = threading.Lock()
+_in_scheduler = False
+
+
+def _reset_in_fork() -> None:
+    global _writing
+    _waiting.clear()
+    _writing = threading.Lock()
+
+
+os.register_at_fork(after_in_child=_reset_in_fork)
+
+
+def prepare() -> None:
+    """Import on the scheduler's own thread: a fork during another thread's import can hang."""
+    global _in_scheduler
+    _in_scheduler = True
+    import_module(f"{__package__}.journal.inbox")
+
+
+def put(dag_id: str, run_id: str, key: str, note: Note) -> None:
+    _waiting.append((dag_id, run_id, key, note))
+    if _writing.acquire(blocking=False):
+        # Short-lived and no daemon, so that a command such as `dags test` waits for it.
+        threading.Thread(target=_write_all, name="audit-hints", daemon=False).start()
+
+
+def _write_all() -> None:
+    while True:
+        time.sleep(_GATHER_SECONDS)
+        _write([_waiting.popleft() for _ in range(len(_waiting))])
+        _writing.release()
+        if not (_waiting and _writing.acquire(blocking=False)):
+            return
+
+
+@guarded
+def _write(hints: list[tuple[str, str, str, Note]]) -> None:
+    from sqlalchemy.exc import SQLAlchemyError
+
+    from .journal import inbox
+
+    for attempt in range(_TRIES):
+        try:
+            if attempt and not _in_scheduler:  # no courier may have run here yet
+                import_module(f"{__package__}.journal.migrate").upgrade()
+            return inbox.put(hints)
+        except SQLAlchemyError:
+            time.sleep(1)
+    log.warning("%d audit hints could not be stored; their rows will lack detail", len(hints))
+    return None

@@ -1,0 +1,1 @@
+"""The only code that knows Airflow's internals and versions."""

@@ -1,0 +1,28 @@
+"""Ids are computed from identity, so that sending anything again is harmless."""
+
+import hashlib
+import json
+
+
+def digest(*parts: str | int | float | None) -> str:
+    return hashlib.sha256(json.dumps(parts).encode()).hexdigest()[:32]
+
+
+def attempt_id(
+    deployment: str,
+    dag_id: str,
+    run_id: str,
+    task_id: str,
+    map_index: int,
+    try_number: int,
+    row_id: str | int,
+) -> str:
+    """`row_id` tells apart loop passes and reused run ids.
+
+    It is Airflow's id of the attempt or, where there is none, of the run.
+    """
+    return digest(deployment, dag_id, run_id, task_id, map_index, try_number, row_id)
+
+
+def span_id(attempt_id: str) -> str:
+    return attempt_id[:16]

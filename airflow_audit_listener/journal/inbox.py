@@ -1,0 +1,45 @@
+"""Notes that wait for the reconciler: hints and, on Airflow 2, hand-overs."""
+
+from collections.abc import Iterable, Sequence
+from datetime import datetime
+from typing import Any
+
+from sqlalchemy import delete, insert, select
+from sqlalchemy.engine import Connection
+
+from ..events import now
+from ..facts import RunRef
+from ..host.database import engine
+from ..notes import Note
+from .schema import inbox
+
+_RUNS = select(inbox.c.dag_id, inbox.c.run_id).distinct()
+
+
+def put(notes: Iterable[tuple[str, str, str, Note]]) -> None:
+    rows = [
+        {"dag_id": dag, "run_id": run, "note_key": key, "body": note.encode(), "created_at": now()}
+        for dag, run, key, note in notes
+    ]
+    with engine().begin() as db:
+        db.execute(insert(inbox), rows)
+
+
+def runs(db: Connection) -> set[tuple[str, str]]:
+    return {(dag_id, run_id) for dag_id, run_id in db.execute(_RUNS)}
+
+
+def read(db: Connection, ref: RunRef) -> Sequence[Any]:
+    query = select(inbox).filter_by(dag_id=ref.dag_id, run_id=ref.run_id)
+    return db.execute(query.order_by(inbox.c.id)).all()
+
+
+def remove(db: Connection, ids: list[int]) -> None:
+    for first in range(0, len(ids), 5000):
+        db.execute(delete(inbox).where(inbox.c.id.in_(ids[first : first + 5000])))
+
+
+def forget_run(db: Connection, dag_id: str, run_id: str, before: datetime) -> None:
+    db.execute(
+        delete(inbox).filter_by(dag_id=dag_id, run_id=run_id).where(inbox.c.created_at < before)
+    )

@@ -1,0 +1,70 @@
+"""Appends and reads events."""
+
+from collections.abc import Sequence
+from dataclasses import fields
+from datetime import datetime
+from typing import Any
+
+from sqlalchemy import func, insert, select, update
+from sqlalchemy.engine import Connection
+
+from .. import ids
+from ..events import Event, now
+from ..facts import RunRef
+from .schema import event, run
+
+_FIELDS = [field.name for field in fields(Event)]
+_STORED = [name for name in _FIELDS if name != "seq"]
+_WHOLE = select(*(event.c[name] for name in _FIELDS))
+_BRIEF = select(
+    *(event.c[name] for name in _FIELDS if name not in ("details", "context", "error_message"))
+)
+_HEAD = select(func.max(event.c.seq))
+_OPEN = select(run.c.dag_run_id, run.c.dag_id, run.c.run_id).filter_by(is_open=True)
+
+
+def run_key(ref: RunRef) -> str:
+    return ids.digest(*ref)
+
+
+def read(db: Connection, *where: Any, limit: int | None = None, brief: bool = False) -> list[Event]:
+    """In journal order. Brief events leave out the bulky fields."""
+    result = db.execute(
+        (_BRIEF if brief else _WHOLE).where(*where).order_by(event.c.seq).limit(limit)
+    )
+    names = list(result.keys())
+    return [Event(**dict(zip(names, row, strict=True))) for row in result]
+
+
+def of_run(db: Connection, key: str, *where: Any, brief: bool = False) -> list[Event]:
+    return read(db, event.c.run_key == key, *where, brief=brief)
+
+
+def head(db: Connection) -> int:
+    return db.scalar(_HEAD) or 0
+
+
+def open_runs(db: Connection) -> set[RunRef]:
+    return {RunRef(*row) for row in db.execute(_OPEN)}
+
+
+def run_state(db: Connection, ref: RunRef) -> Any:
+    return db.execute(select(run).filter_by(run_key=run_key(ref))).first()
+
+
+def append(db: Connection, ref: RunRef, events: Sequence[Event], *, is_open: bool) -> None:
+    """Call inside `lease.writing`. The unique `audit_id` refuses anything doubled."""
+    values: dict[str, bool | datetime] = {"is_open": is_open}
+    state = run_state(db, ref)
+    if events:
+        loaded = {"loaded_at": now()}
+        for first in range(0, len(events), 1000):  # a long pause would look like a frozen writer
+            page = events[first : first + 1000]
+            db.execute(insert(event), [{n: getattr(e, n) for n in _STORED} | loaded for e in page])
+        times = [e.event_time for e in events] + [state and state.last_event_at]
+        values["last_event_at"] = max(filter(None, times))
+    if state:
+        db.execute(update(run).filter_by(run_key=state.run_key).values(values))
+    else:
+        names = {"dag_run_id": ref.id, "dag_id": ref.dag_id, "run_id": ref.run_id}
+        db.execute(insert(run).values(run_key=run_key(ref), **names, **values))

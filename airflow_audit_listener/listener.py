@@ -1,0 +1,87 @@
+"""The hooks that Airflow calls. They copy plain values and return; none talks to a sink."""
+
+from typing import Any
+
+import pluggy
+
+from . import hints
+from .courier import supervisor
+from .guard import guarded
+from .host import config, hooks
+from .host.secrets import redact
+from .notes import MAX_MESSAGE, Note
+from .task import attempt
+
+hookimpl = pluggy.HookimplMarker("airflow")
+
+
+@hookimpl
+@guarded
+def on_starting(component: object) -> None:
+    if config.is_scheduler(component):
+        hints.prepare()
+        supervisor.start()
+
+
+@hookimpl
+@guarded
+def before_stopping(component: object) -> None:
+    attempt.pause()
+    supervisor.stop()
+
+
+@hookimpl
+@guarded
+def on_task_instance_running(task_instance: Any) -> None:
+    if config.settings().audits(task_instance.dag_id):
+        attempt.begin(task_instance)
+
+
+@hookimpl
+@guarded
+def on_task_instance_success(task_instance: Any) -> None:
+    _task_ended(task_instance)
+
+
+@hookimpl
+@guarded
+def on_task_instance_failed(task_instance: Any, error: BaseException | str | None) -> None:
+    _task_ended(task_instance, error)
+
+
+@hookimpl
+@guarded
+def on_task_instance_skipped(task_instance: Any) -> None:
+    _task_ended(task_instance)
+
+
+@hookimpl
+@guarded
+def on_dag_run_running(dag_run: Any, msg: str) -> None:
+    _hint(dag_run, hooks.key_of_run(dag_run), msg)
+
+
+@hookimpl
+@guarded
+def on_dag_run_success(dag_run: Any, msg: str) -> None:
+    _hint(dag_run, hooks.key_of_run(dag_run), msg)
+
+
+@hookimpl
+@guarded
+def on_dag_run_failed(dag_run: Any, msg: str) -> None:
+    _hint(dag_run, hooks.key_of_run(dag_run), msg)
+
+
+def _task_ended(ti: Any, error: BaseException | str | None = None) -> None:
+    if not (attempt.is_current(ti) or hooks.is_own_process(ti, error)):
+        _hint(ti, hooks.key_of_task(ti), error)
+    elif config.settings().audits(ti.dag_id):
+        attempt.end(ti, error)
+
+
+def _hint(about: Any, key: str, text: object) -> None:
+    """Have the courier look at this run now. At the run's end that dispatches its mail."""
+    if config.settings().audits(about.dag_id):
+        note = Note("hint", error_message=redact(text, MAX_MESSAGE) if text else None)
+        hints.put(about.dag_id, about.run_id, key, note)

@@ -1,0 +1,83 @@
+"""A note is what a hook knew and Airflow's tables do not: a hand-over or a hint."""
+
+import json
+import math
+from dataclasses import dataclass, field, replace
+from typing import Any, Literal
+
+from .text import fit
+
+MAX_BYTES = 32_000
+MAX_MESSAGE = 4_000
+MAX_TRACEBACK = 8_000
+_TEXT_LIMITS = {
+    "error_type": 250,
+    "error_message": MAX_MESSAGE,
+    "error_site": 250,
+    "traceback": MAX_TRACEBACK,
+}
+
+
+@dataclass(frozen=True)
+class Note:
+    kind: Literal["end", "pause", "hint"]
+    error_type: str | None = None
+    error_message: str | None = None
+    error_site: str | None = None
+    traceback: str | None = None
+    cpu_sec: float | None = None
+    peak_rss_mb: float | None = None
+    details: dict[str, Any] = field(default_factory=dict)
+    span: dict[str, Any] = field(default_factory=dict)
+
+    def encode(self) -> str:
+        """JSON of at most MAX_BYTES. The bulkiest parts give way, and `details.cut` names them."""
+        note = self
+        while len((encoded := _json(vars(note))).encode()) > MAX_BYTES:
+            parts = {**note.details, "span": note.span, "traceback": note.traceback}
+            cut = parts.pop("cut", [])
+            bulkiest = max(parts, key=lambda name: len(_json(parts[name])))
+            parts[bulkiest] = None
+            span, trace = parts.pop("span"), parts.pop("traceback")
+            details = {name: part for name, part in parts.items() if part is not None}
+            details["cut"] = [*cut, bulkiest]
+            note = replace(note, details=details, span=span or {}, traceback=trace)
+        return encoded
+
+    @classmethod
+    def decode(cls, raw: object) -> "Note | None":
+        """None for anything but a note: task code can write any XCom under our key."""
+        try:
+            if not isinstance(raw, str) or len(raw) > 3 * MAX_BYTES:
+                return None
+            data = json.loads(raw)
+            if isinstance(data, str):  # some Airflow versions encode the value once more
+                data = json.loads(data)
+            if data["kind"] not in ("end", "pause", "hint"):
+                return None
+            values: dict[str, Any] = {}
+            for name, limit in _TEXT_LIMITS.items():
+                values[name] = data[name] and fit(data[name], limit)
+            for name in ("cpu_sec", "peak_rss_mb"):
+                values[name] = None if data[name] is None else _storable(float(data[name]))
+            for name in ("details", "span"):
+                values[name] = _storable(dict(data[name]))
+            return cls(data["kind"], **values)
+        except (ValueError, TypeError, KeyError, OverflowError, RecursionError):
+            return None
+
+
+def _json(value: object) -> str:
+    return json.dumps(value, ensure_ascii=False, separators=(",", ":"))
+
+
+def _storable(value: Any, depth: int = 0) -> Any:
+    if depth > 10:
+        raise ValueError("nested too deeply")
+    if isinstance(value, dict):
+        return {fit(str(k), 250): _storable(v, depth + 1) for k, v in value.items()}
+    if isinstance(value, list):
+        return [_storable(item, depth + 1) for item in value]
+    if isinstance(value, str):
+        return fit(value, MAX_MESSAGE)
+    return None if isinstance(value, float) and not math.isfinite(value) else value

@@ -1,0 +1,33 @@
+"""The `airflow.plugins` entry point."""
+
+from typing import Any, ClassVar
+
+from . import listener
+from .host import config, links
+from .host.plugins import AirflowPlugin
+
+_ENABLED = config.settings().enabled
+_PAGES = {"nav": "/", "dag": "/dags/{DAG_ID}", "dag_run": "/dags/{DAG_ID}/runs/{RUN_ID}"}
+
+
+async def _pages(scope: Any, receive: Any, send: Any) -> None:
+    # Every component loads this plugin, and only the API server should pay for the pages.
+    from .web.app import app
+
+    await app(scope, receive, send)
+
+
+class AuditPlugin(AirflowPlugin):
+    name = "airflow_audit_listener"
+    listeners: ClassVar = [listener] if _ENABLED else []
+    if _ENABLED and config.HAS_PLUGIN_PAGES:
+        fastapi_apps: ClassVar = [{"name": "Audit", "app": _pages, "url_prefix": "/audit"}]
+        external_views: ClassVar = [
+            {
+                "name": "Audit",
+                "destination": destination,
+                "url_route": f"audit-{destination}",
+                "href": f"{links.base_path()}/audit{path}",
+            }
+            for destination, path in _PAGES.items()
+        ]

@@ -1,0 +1,111 @@
+"""What the journal holds of one run, and the events about to be added."""
+
+from collections.abc import Iterable
+from dataclasses import dataclass, replace
+from datetime import datetime, timedelta
+from typing import Any
+
+from .. import ids
+from ..events import OVERRIDE, START, Event, seconds_between
+from ..facts import Run
+from ..settings import Settings
+from ..text import cause_of
+
+HINT_PATIENCE = timedelta(seconds=3)  # hints are stored a moment after their hook
+
+
+@dataclass(frozen=True)
+class Terms:
+    settings: Settings
+    now: datetime
+    watching_since: datetime
+    pruned_until: datetime | None = None
+    backfill: bool = False
+
+
+@dataclass(slots=True)
+class Entry:
+    """One attempt, or one pass of the run."""
+
+    first: Event
+    last: Event
+
+    @property
+    def start(self) -> Event | None:
+        return self.first if self.first.phase == START else None
+
+    @property
+    def is_open(self) -> bool:
+        return self.last.phase == START
+
+
+class Ledger:
+    def __init__(self, run_key: str, known: Iterable[Event], terms: Terms) -> None:
+        self.run_key = run_key
+        self.terms = terms
+        self.passes: dict[str, Entry] = {}
+        self.attempts: dict[str, Entry] = {}
+        self.added: list[Event] = []
+        self.pass_id = ""
+        for event in known:
+            self._enter(event)
+
+    def _enter(self, event: Event) -> None:
+        entries = self.passes if event.is_run else self.attempts
+        entries.setdefault(event.attempt_id, Entry(event, event)).last = event
+        self.pass_id = event.pass_id
+
+    def blank(self, run: Run, attempt_id: str, **fields: Any) -> Event:
+        """The fields that all rows of an attempt or pass share; `add` makes a row of it."""
+        return Event(
+            audit_id="",
+            phase="",
+            status="",
+            source="",
+            event_time=self.terms.now,
+            attempt_id=attempt_id,
+            deployment=self.terms.settings.deployment,
+            dag_id=run.ref.dag_id,
+            run_id=run.ref.run_id,
+            run_key=self.run_key,
+            pass_id=self.pass_id,
+            clear_number=run.clear_number,
+            run_type=run.run_type,
+            logical_date=run.logical_date,
+            data_interval_start=run.data_interval_start,
+            data_interval_end=run.data_interval_end,
+            partition_key=run.partition_key,
+            **fields,
+        )
+
+    def add(
+        self, base: Event, phase: str, status: str, at: datetime, *, hooked: bool, **fields: Any
+    ) -> Event:
+        # An attempt can be overridden many times, so the change is part of that id.
+        change = (status, at.timestamp()) if phase == OVERRIDE else ()
+        event = replace(
+            base,
+            audit_id=ids.digest(base.attempt_id, phase, *change),
+            phase=phase,
+            status=status,
+            event_time=at,
+            pass_id=self.pass_id,
+            source="backfill" if self.terms.backfill else "listener" if hooked else "reconciler",
+            historic=self.terms.backfill or at < self.terms.watching_since,
+            **({"actor": None, "details": None, "cause": None, "context": {}} | fields),
+        )
+        event.duration_sec = seconds_between(event.started_at, event.ended_at)
+        if event.error_type:
+            event.cause = cause_of(event.error_type, event.error_message, event.context.get("site"))
+            event.details = {**(event.details or {}), "cause": event.cause}
+        self._enter(event)
+        self.added.append(event)
+        return event
+
+    def was_pruned(self, at: datetime | None) -> bool:
+        until = self.terms.pruned_until
+        return not self.terms.backfill and until is not None and at is not None and at <= until
+
+    @property
+    def has_open_start(self) -> bool:
+        return any(entry.is_open for entry in (*self.passes.values(), *self.attempts.values()))

@@ -1,0 +1,80 @@
+"""Reconciles one run: read Airflow and the journal, compare, and write in one transaction."""
+
+from collections import defaultdict
+from dataclasses import replace
+from datetime import timedelta
+from functools import cache, partial
+from typing import Any, NamedTuple
+
+from sqlalchemy.engine import Connection
+
+from ..facts import Run, RunRef, RunView
+from ..host import actions, attempts, runs, shapes
+from ..host.database import engine
+from ..journal import inbox, lease, store
+from ..notes import Note
+from .compare import Outcome, compare
+from .ledger import Terms
+
+_HINT_LIFE = timedelta(seconds=10)  # a hint can come before the commit that it tells of
+_ACTION_LEAD = timedelta(minutes=1)
+
+
+class Plan(NamedTuple):
+    outcome: Outcome
+    was_open: bool
+    spent_inbox_ids: list[int]
+    spent_xcom_keys: list[str]
+
+
+def plan(ref: RunRef, terms: Terms) -> Plan:
+    key = store.run_key(ref)
+    with engine().connect() as db:
+        state = store.run_state(db, ref)
+        known = store.of_run(db, key, brief=True) if state else []
+        run = runs.read(db, ref)
+        # Attempts before notes: a hand-over that precedes its attempt's commit is then seen.
+        found = attempts.read(db, run) if run else []
+        handovers = attempts.read_handovers(db, ref) if run else []
+        rows = inbox.read(db, ref) if run else []
+        notes = [(key, body) for key, body, _ in handovers] + [(r.note_key, r.body) for r in rows]
+        view = run and _view(db, run, found, notes)
+        terms = replace(terms, pruned_until=state and state.pruned_until)
+        outcome = compare(key, view, known, terms)
+    in_use = outcome.notes_in_use
+    return Plan(
+        outcome,
+        bool(state and state.is_open),
+        [r.id for r in rows if r.note_key not in in_use and r.created_at < terms.now - _HINT_LIFE],
+        [xcom_key for key, _, xcom_key in handovers if key not in in_use],
+    )
+
+
+def reconcile(ref: RunRef, terms: Terms, holder: str | None) -> Outcome:
+    outcome, was_open, inbox_ids, xcom_keys = plan(ref, terms)
+    if outcome.events or outcome.is_open != was_open or inbox_ids or xcom_keys:
+        with lease.writing(holder) as db:
+            store.append(db, ref, outcome.events, is_open=outcome.is_open)
+            inbox.remove(db, inbox_ids)
+            if xcom_keys:
+                attempts.delete_handovers(db, ref, xcom_keys)
+    return outcome
+
+
+def _view(
+    db: Connection, run: Run, found: list[Any], raw_notes: list[tuple[str, object]]
+) -> RunView:
+    notes = defaultdict(list)
+    for key, body in raw_notes:
+        if note := Note.decode(body):
+            notes[key].append(note)
+    times = [run.queued_at, run.changed_at, *(a.started_at or a.changed_at for a in found)]
+    since = min(filter(None, times)) - _ACTION_LEAD
+    return RunView(
+        run=run,
+        attempts=found,
+        notes=dict(notes),
+        actions=cache(partial(actions.read, db, run.ref, since)),
+        shape=cache(partial(shapes.read, run.ref.dag_id)),
+        first_pokes=cache(partial(attempts.first_pokes, db, run.ref)),
+    )

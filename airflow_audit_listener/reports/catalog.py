@@ -1,0 +1,79 @@
+"""The reports, and their SQL for each database."""
+
+from collections.abc import Mapping
+from pathlib import Path
+from typing import NamedTuple
+
+FACTOR = 1.5
+PREVIOUS = 7
+
+
+class Report(NamedTuple):
+    question: str
+    order: str
+    brief: str  # the columns that fit a terminal
+    time: str | None = None  # the result's column for --since, if it reads further back than that
+    whole_runs: bool = False  # --task then picks among its results, not among its input
+
+
+REPORTS = {
+    "attempts": Report(
+        "START and END paired: status, duration and queue wait",
+        "event_time DESC, task_id, map_index",
+        "dag_id task_id map_index try_number status event_time duration_sec queued_sec",
+    ),
+    "bottlenecks": Report(
+        "the slowest task of each run, its share of the run, and whether it waited or worked",
+        "run_ended_at DESC",
+        "dag_id run_id task_id map_index worked_sec waited_sec share mostly",
+        whole_runs=True,
+    ),
+    "regressions": Report(
+        "successes far slower than the average of that task's previous ones",
+        "ratio DESC",
+        "dag_id task_id map_index ended_at duration_sec usual_sec ratio",
+        time="ended_at",
+    ),
+    "running": Report(
+        "attempts with a START and no END, flagged when far past their usual duration",
+        "overdue DESC, running_sec DESC",
+        "dag_id task_id map_index try_number started_at running_sec usual_sec overdue",
+    ),
+    "flaky": Report(
+        "tasks that pass only on a retry, and the time lost",
+        "lost_sec DESC",
+        "dag_id task_id passes passes_on_retry failed_tries lost_sec",
+    ),
+    "failures": Report(
+        "failures grouped by cause across DAGs, first and last seen",
+        "failures DESC, last_seen DESC",
+        "cause failures dags latest_dag_id first_seen last_seen",
+    ),
+    "windows": Report(
+        "gaps, overlaps, windows processed twice, and lag behind the wall clock",
+        "dag_id, data_interval_start DESC",
+        "dag_id data_interval_start data_interval_end finding gap_sec overlap_sec lag_sec",
+        time="last_processed_at",
+    ),
+    "delays": Report(
+        "queue wait and start delay by pool and queue",
+        "avg_queued_sec DESC",
+        "pool queue attempts avg_queued_sec max_queued_sec avg_delay_sec max_delay_sec",
+    ),
+}
+
+_SECONDS = {
+    "snowflake": "DATEDIFF('millisecond', {0}, {1}) / 1000",
+    "postgresql": "EXTRACT(EPOCH FROM {1} - {0})",
+    "mysql": "TIMESTAMPDIFF(MICROSECOND, {0}, {1}) / 1e6",
+    "sqlite": "ROUND((julianday({1}) - julianday({0})) * 86400, 3)",
+}
+
+
+def sql_of(name: str, dialect: str, values: Mapping[str, object]) -> str:
+    """`values` names the row sources, `now`, `factor` and `previous`."""
+    from jinja2 import StrictUndefined, Template
+
+    source = (Path(__file__).parent / "sql" / f"{name}.sql.jinja").read_text()
+    template = Template(source, undefined=StrictUndefined)
+    return str(template.render(values, seconds=_SECONDS[dialect].format))

@@ -1,0 +1,134 @@
+"""Runs a report over the journal. Its SQL sees only the rows in scope, found through indexes."""
+
+from collections.abc import Collection, Iterator
+from dataclasses import dataclass
+from datetime import UTC, datetime
+from decimal import Decimal
+from typing import Any
+
+from sqlalchemy import bindparam, select, text
+from sqlalchemy.engine import Connection
+
+from ..events import now
+from ..host.database import UtcDateTime
+from ..journal import schema
+from .catalog import FACTOR, PREVIOUS, REPORTS, sql_of
+
+HIDDEN = "(needs the right to read this DAG's logs)"
+_COLUMNS = (
+    "attempt_id deployment dag_id task_id run_id map_index try_number phase status will_retry "
+    "data_interval_start data_interval_end event_time started_at ended_at duration_sec queued_sec "
+    "run_delay_sec hostname pool queue trace_id actor"
+)
+_SUCCESS_OF_T = (
+    "j.dag_id = t.dag_id AND j.task_id = t.task_id AND j.map_index = t.map_index "
+    "AND j.status = 'SUCCESS'"
+)
+_TIME_SUFFIXES = ("_at", "_time", "_seen", "interval_start", "interval_end")
+
+
+@dataclass(frozen=True, kw_only=True)
+class Scope:
+    since: datetime
+    dags: Collection[str] | None = None  # None: all
+    hide_errors_of: Collection[str] = ()
+    task: str | None = None
+    factor: float = FACTOR
+    previous: int = PREVIOUS
+    limit: int | None = None
+
+
+def known_dags(db: Connection) -> list[str]:
+    return list(db.execute(select(schema.run.c.dag_id).distinct()).scalars())
+
+
+def known_tasks(db: Connection, dags: Collection[str]) -> list[str]:
+    tasks = select(schema.event.c.task_id).where(schema.event.c.dag_id.in_(dags)).distinct()
+    return list(filter(None, db.execute(tasks).scalars()))
+
+
+def run_report(
+    db: Connection, name: str, scope: Scope
+) -> tuple[list[str], Iterator[dict[str, Any]]]:
+    """The column names, and the rows."""
+    report = REPORTS[name]
+    values = {"now": ":now", "factor": float(scope.factor), "previous": int(scope.previous)}
+    inner = sql_of(name, db.dialect.name, _sources(db, name, scope) | values)
+    where = [f"{report.time} >= :since"] if report.time else ["1 = 1"]
+    if report.whole_runs and scope.task:
+        where.append("task_id = :task")
+    sql = (
+        f"SELECT * FROM (\n{inner}\n) AS report WHERE {' AND '.join(where)} ORDER BY {report.order}"
+    )
+    binds = [
+        bindparam("since", now() if name == "running" else scope.since, UtcDateTime),
+        bindparam("now", now(), UtcDateTime),
+        bindparam("dags", list(scope.dags or [""]), expanding=True),
+        bindparam("hidden_dags", list(scope.hide_errors_of), expanding=True),
+        bindparam("hidden_text", HIDDEN),
+        bindparam("task", scope.task),
+    ]
+    sql += f" LIMIT {int(scope.limit)}" if scope.limit else ""
+    query = text(sql).bindparams(*(bind for bind in binds if f":{bind.key}" in sql))
+    result = db.execute(query.execution_options(stream_results=not scope.limit))
+    names = list(result.keys())
+    return names, ({n: _plain(n, v) for n, v in zip(names, row, strict=True)} for row in result)
+
+
+def _sources(db: Connection, name: str, scope: Scope) -> dict[str, Any]:
+    event, run = map(db.dialect.identifier_preparer.format_table, (schema.event, schema.run))
+    columns = [f"j.{column}" for column in _COLUMNS.split()]
+    for column in ("cause", "error_type"):
+        hide = f"WHEN j.dag_id IN :hidden_dags AND j.{column} IS NOT NULL THEN :hidden_text"
+        shown = f"CASE {hide} ELSE j.{column} END" if scope.hide_errors_of else f"j.{column}"
+        columns.append(f"{shown} AS {column}")
+    rows = f"SELECT {', '.join(columns)} FROM {event} AS j"
+
+    dags = "1 = 1" if scope.dags is None else "j.dag_id IN :dags"
+    tasks = "j.task_id = :task" if scope.task else "j.task_id IS NOT NULL"
+    recent = "j.event_time >= :since"
+    if name == "running":  # however long ago it started
+        recent = f"j.run_key IN (SELECT run_key FROM {run} WHERE is_open = TRUE)"
+    of_attempts = f"{dags} AND {tasks} AND {recent}"
+    of_runs = f"{dags} AND j.task_id IS NULL AND {recent}"
+    recent_runs = f"FROM {event} AS j WHERE {of_runs}"
+
+    # For each task in scope, the time of its `previous`-th success before the period.
+    # The last LIMIT keeps planners from folding this into the join, to be run for every row.
+    reach = f"""
+        SELECT t.*, (
+            SELECT MIN(earlier.event_time) FROM (
+                SELECT j.event_time FROM {event} AS j
+                WHERE {_SUCCESS_OF_T} AND j.event_time < :since
+                    AND j.phase = 'END' AND j.duration_sec IS NOT NULL AND j.actor IS NULL
+                ORDER BY j.event_time DESC LIMIT {int(scope.previous)}
+            ) AS earlier
+        ) AS reach
+        FROM (
+            SELECT DISTINCT j.dag_id, j.task_id, j.map_index FROM {event} AS j WHERE {of_attempts}
+        ) AS t LIMIT 1000000000"""
+    clauses = {
+        "events": f"WHERE {of_attempts}",
+        "runs": f"WHERE {of_runs}",
+        "whole_runs": "WHERE j.task_id IS NOT NULL "
+        f"AND j.run_key IN (SELECT j.run_key {recent_runs})",
+        "run_history": "WHERE j.task_id IS NULL AND j.map_index IS NULL "
+        f"AND j.dag_id IN (SELECT j.dag_id {recent_runs})",
+        "history": f"JOIN ({reach}) AS t "
+        f"ON {_SUCCESS_OF_T} AND j.event_time >= COALESCE(t.reach, :since)",
+    }
+    return {source: f"({rows} {clause})" for source, clause in clauses.items()}
+
+
+def _plain(name: str, value: Any) -> Any:
+    """Drivers differ in what they make of computed times, numbers and booleans."""
+    if value is None:
+        return None
+    if name.endswith(_TIME_SUFFIXES):
+        time = datetime.fromisoformat(value) if isinstance(value, str) else value
+        return time.astimezone(UTC) if time.tzinfo else time.replace(tzinfo=UTC)
+    if name in ("will_retry", "overdue"):
+        return bool(value)
+    if name == "failed_tries":
+        return int(value)
+    return round(float(value), 3) if isinstance(value, float | Decimal) else value

@@ -1,0 +1,1 @@
+"""One mail per bad run and recipient: plan, digest, render, send."""

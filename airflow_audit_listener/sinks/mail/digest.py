@@ -1,0 +1,96 @@
+"""What a mail says: a run's failures, grouped by cause, as one recipient may see them."""
+
+from collections import defaultdict
+from collections.abc import Iterable, Sequence
+from dataclasses import dataclass, field
+from datetime import datetime
+
+from sqlalchemy import func, select
+from sqlalchemy.engine import Connection
+
+from ...events import Event
+from ...host.logs import Tail
+from ...journal import store
+from ...journal.schema import event as events
+from ...settings import Settings
+from .plan import Mail, recipients_of
+
+MAX_CAUSES = 8
+
+
+@dataclass
+class Cause:
+    failures: list[Event]  # earliest first
+    blocked: list[str] = field(default_factory=list)
+    failing_runs: int = 1
+    last_good: datetime | None = None
+    tail: Tail | None = None
+
+    @property
+    def first(self) -> Event:
+        return self.failures[0]
+
+
+@dataclass
+class Digest:
+    mail: Mail
+    causes: list[Cause]
+    unfinished: list[str]
+    run_status: str | None  # None while the run is going
+
+    @property
+    def run(self) -> Event:
+        """Any of its events, for the fields that they share."""
+        return self.causes[0].first
+
+    @property
+    def failed_tasks(self) -> int:
+        return sum(len(cause.failures) for cause in self.causes if not cause.first.is_run)
+
+
+def group_by_cause(failures: Iterable[Event]) -> list[Cause]:
+    groups = defaultdict(list)
+    for failure in sorted(failures, key=lambda event: (event.event_time, event.seq)):
+        groups[failure.is_run, failure.cause].append(failure)
+    return [Cause(group) for group in groups.values()]
+
+
+def read(db: Connection, mail: Mail, settings: Settings) -> Digest:
+    bad = events.c.status.in_(("FAILED", "UPSTREAM_FAILED")) | events.c.task_id.is_(None)
+    known = store.of_run(db, mail.run_key, bad, events.c.pass_id == mail.pass_id)
+    in_range = [event for event in known if mail.first_seq <= event.seq <= mail.last_seq]
+    theirs = [event for event in in_range if mail.recipient in recipients_of(event, settings)]
+    # None are theirs if they have been taken out of `email_to` since this mail was planned.
+    causes = group_by_cause(theirs)
+    for cause in causes[:MAX_CAUSES]:
+        cause.blocked = _blocked(cause, known)
+        _add_history(db, cause)
+    unfinished = {
+        task
+        for event in theirs
+        for task, named in event.context.get("unfinished", {}).items()
+        if mail.recipient in (*named, *settings.email_to)
+    }
+    ends = [event.status for event in known if event.is_run and event.ended_at]
+    return Digest(mail, causes, sorted(unfinished), ends[-1] if ends else None)
+
+
+def _blocked(cause: Cause, known: Sequence[Event]) -> list[str]:
+    failed = {failure.task_id for failure in cause.failures}
+    blocked = (e for e in known if not failed.isdisjoint(e.context.get("blocked_by", ())))
+    return list(dict.fromkeys(event.task_id for event in blocked if event.task_id))
+
+
+def _add_history(db: Connection, cause: Cause) -> None:
+    """Of the cause's first task, as far back as the journal goes."""
+    first = cause.first
+    same = [events.c[name] == getattr(first, name) for name in ("dag_id", "task_id", "map_index")]
+    same.append(events.c.event_time <= first.event_time)
+    good = select(func.max(events.c.event_time)).where(*same, events.c.status == "SUCCESS")
+    cause.last_good = db.scalar(good)
+    if cause.last_good:
+        same.append(events.c.event_time > cause.last_good)
+    failing = select(func.count(events.c.run_key.distinct())).where(
+        *same, events.c.status == "FAILED"
+    )
+    cause.failing_runs = db.scalar(failing) or 1

@@ -1,0 +1,39 @@
+"""Makes any text fit to store, show and group."""
+
+import re
+
+CUT = "… [cut]"
+_TERMINAL_CODE = re.compile(r"\x1b\[[0-9;]*[A-Za-z]")
+_UNPRINTABLE = re.compile("[\x00-\x08\x0b-\x1f\x7f-\x9f\ud800-\udfff]")
+_VARIABLE = re.compile(
+    r"\b[0-9a-f]{8}(?:-[0-9a-f]{4}){3}-[0-9a-f]{12}\b"  # UUIDs
+    r"|\b(?=[a-z]{0,15}\d)[0-9a-z]{16,}\b|\b(?:0x)?(?=[a-f]{0,8}\d)[0-9a-f]{6,}\b"  # other ids
+    r"|\d+(?:[-.:,T+]\d+)*",  # numbers, addresses and times
+    re.IGNORECASE,
+)
+
+
+def fit(text: str, max_bytes: int) -> str:
+    """Replace control characters and lone surrogates, and cut visibly to `max_bytes` of UTF-8."""
+    text = _TERMINAL_CODE.sub("", text).replace("\r\n", "\n")
+    encoded = _UNPRINTABLE.sub("\ufffd", text).encode()
+    if len(encoded) <= max_bytes:
+        return encoded.decode()
+    return encoded[: max_bytes - len(CUT.encode())].decode(errors="ignore") + CUT
+
+
+def one_line(text: str, max_bytes: int) -> str:
+    return fit(" ".join(text.split()), max_bytes)
+
+
+def cause_of(error_type: str, message: str | None, site: str | None) -> str:
+    """What failures share when one fault caused them: type, message without its ids, and place."""
+    pattern = one_line(_VARIABLE.sub("#", (message or "")[:1000]), 200)
+    return error_type + (f": {pattern}" if pattern else "") + (f" ({site})" if site else "")
+
+
+def span_of_time(seconds: float) -> str:
+    if seconds < 60:
+        return f"{seconds:.1f}s"
+    minutes, seconds = divmod(round(seconds), 60)
+    return f"{minutes}m {seconds:02}s" if minutes < 60 else f"{minutes // 60}h {minutes % 60:02}m"
