@@ -72,6 +72,11 @@ class Attempt:
     note_key: str = ""
     dag_version: str | None = None
 
+    @property
+    def state_now(self) -> str | None:
+        """The finished state that Airflow shows for the task, if it is this attempt's."""
+        return self.remarked or (self.outcome if self.current and not self.retrying else None)
+
 
 @dataclass(frozen=True, kw_only=True)
 class Action:

@@ -2,10 +2,11 @@
 
 import hashlib
 import json
+from datetime import datetime
 
 
-def digest(*parts: str | int | float | None) -> str:
-    return hashlib.sha256(json.dumps(parts).encode()).hexdigest()[:32]
+def digest(*parts: str | int | datetime | None) -> str:
+    return hashlib.sha256(json.dumps(parts, default=datetime.timestamp).encode()).hexdigest()[:32]
 
 
 def attempt_id(

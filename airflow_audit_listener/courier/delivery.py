@@ -5,7 +5,13 @@ import threading
 from collections.abc import Callable
 from contextlib import suppress
 
-from tenacity import RetryCallState, Retrying, retry_if_not_exception_type, wait_random_exponential
+from tenacity import (
+    RetryCallState,
+    Retrying,
+    retry_if_not_exception_type,
+    sleep_using_event,
+    wait_random_exponential,
+)
 
 from ..events import Event, now
 from ..host.database import engine
@@ -43,7 +49,7 @@ class Delivery:
         retrying = Retrying(
             retry=retry_if_not_exception_type(lease.LeaseLost),
             wait=self._back_off,
-            sleep=self._hurried.wait,
+            sleep=sleep_using_event(self._hurried),
             before_sleep=self._record_failure,
         )
         with suppress(lease.LeaseLost):
@@ -75,7 +81,7 @@ class Delivery:
         with engine().connect() as db:
             state, head = cursors.read_all(db)[self._name], store.head(db)
         if state.last_success_at and not (state.flush_requested or state.last_error):
-            early = sink.flush_interval - (now() - state.last_success_at).total_seconds()
+            early: float = sink.flush_interval - (now() - state.last_success_at).total_seconds()
             if sink.flush_interval and early > 0:
                 return early
         try:

@@ -13,6 +13,7 @@ from tenacity import (
     RetryCallState,
     Retrying,
     retry_if_not_exception_type,
+    sleep_using_event,
     stop_when_event_set,
     wait_exponential_jitter,
 )
@@ -55,7 +56,7 @@ def serve(scheduler_pid: int | None = None, started_at: datetime | None = None) 
             retry=retry_if_not_exception_type(config.UnsupportedAirflow),
             wait=wait_exponential_jitter(max=30),
             stop=stop_when_event_set(stop),
-            sleep=stop.wait,
+            sleep=sleep_using_event(stop),
             before_sleep=_complain,
             retry_error_callback=lambda _: None,
         )(_take_part, holder, started_at, stop)

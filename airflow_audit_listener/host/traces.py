@@ -28,7 +28,7 @@ def derived(dag_id: str, run_id: str, started_at: datetime | None) -> Trace:
         run = SimpleNamespace(dag_id=dag_id, run_id=run_id, start_date=started_at)
         return Trace(gen_trace_id(run), gen_dag_span_id(run), True)
     # A clear and a reused run id both give a new start time.
-    trace_id = digest(settings().deployment, dag_id, run_id, started_at and started_at.timestamp())
+    trace_id = digest(settings().deployment, dag_id, run_id, started_at)
     return Trace(trace_id, digest(trace_id)[:16])
 
 

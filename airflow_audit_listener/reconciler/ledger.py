@@ -82,7 +82,8 @@ class Ledger:
         self, base: Event, phase: str, status: str, at: datetime, *, hooked: bool, **fields: Any
     ) -> Event:
         # An attempt can be overridden many times, so the change is part of that id.
-        change = (status, at.timestamp()) if phase == OVERRIDE else ()
+        change = (status, at) if phase == OVERRIDE else ()
+        unshared: dict[str, Any] = {"actor": None, "details": None, "cause": None, "context": {}}
         event = replace(
             base,
             audit_id=ids.digest(base.attempt_id, phase, *change),
@@ -92,7 +93,7 @@ class Ledger:
             pass_id=self.pass_id,
             source="backfill" if self.terms.backfill else "listener" if hooked else "reconciler",
             historic=self.terms.backfill or at < self.terms.watching_since,
-            **({"actor": None, "details": None, "cause": None, "context": {}} | fields),
+            **(unshared | fields),
         )
         event.duration_sec = seconds_between(event.started_at, event.ended_at)
         if event.error_type:
@@ -101,6 +102,10 @@ class Ledger:
         self._enter(event)
         self.added.append(event)
         return event
+
+    def root_span(self, trace_id: str | None) -> str | None:
+        roots = (entry.first for entry in reversed(self.passes.values()))
+        return next((root.span_id for root in roots if root.trace_id == trace_id), None)
 
     def was_pruned(self, at: datetime | None) -> bool:
         until = self.terms.pruned_until

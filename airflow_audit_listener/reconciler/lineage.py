@@ -1,28 +1,27 @@
-"""Where an attempt hangs in its trace, and which failure blocked a task."""
+"""Where an attempt hangs in its trace, and which failures blocked a task."""
 
 from bisect import bisect_right
 from collections import defaultdict
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Callable, Iterator, Sequence
 from datetime import datetime
+from functools import cached_property
 from operator import attrgetter
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
-from ..facts import Shape
+from ..events import Event
+from ..facts import RunView, Shape
+from .cases import Case
+from .ledger import Ledger
 
 MAX_LINKS = 16
-_ENDED_AT = attrgetter("ended_at")
 
 
-class Ran(NamedTuple):
-    """An attempt whose span has been sent, or will be."""
-
+class _Span(NamedTuple):
     ended_at: datetime
     span_id: str
-    trace_id: str
-    task_id: str
 
 
-def nearest_ancestors(shape: Shape, task_id: str, counts: Callable[[str], bool]) -> Iterator[str]:
+def _nearest_ancestors(shape: Shape, task_id: str, counts: Callable[[str], bool]) -> Iterator[str]:
     """The closest upstream tasks that count, looking through those that do not."""
     seen = {task_id}
     frontier = [task_id]
@@ -37,21 +36,66 @@ def nearest_ancestors(shape: Shape, task_id: str, counts: Callable[[str], bool])
 
 
 class Lineage:
-    def __init__(self, ran: Iterable[Ran]) -> None:
-        self._ran: dict[tuple[str, str], list[Ran]] = defaultdict(list)
-        for one in sorted(ran):
-            self._ran[one.trace_id, one.task_id].append(one)
+    """Use it once every START is in the ledger."""
 
-    def upstream_spans(
-        self, shape: Shape, task_id: str, trace_id: str, start: datetime
-    ) -> list[str]:
-        """Those that ended before `start`, the last first. The first is thus the critical path."""
+    def __init__(self, view: RunView, ledger: Ledger, cases: Sequence[Case]) -> None:
+        self._view = view
+        self._ledger = ledger
+        self._cases = cases
 
-        def ended_before(task: str) -> list[Ran]:
-            attempts = self._ran.get((trace_id, task), [])
-            end = bisect_right(attempts, start, key=_ENDED_AT)
-            return attempts[max(0, end - MAX_LINKS - 1) : end]
+    def blockers(self, case: Case) -> list[str]:
+        shape = self._view.shape(case.attempt.dag_version)
+        return sorted(_nearest_ancestors(shape, case.attempt.task_id, self._failed.__contains__))
 
-        ancestors = nearest_ancestors(shape, task_id, lambda task: bool(ended_before(task)))
-        found = sorted((one for task in ancestors for one in ended_before(task)), reverse=True)
-        return [one.span_id for one in found[: MAX_LINKS + 1]]
+    def place(self, case: Case, start: Event) -> dict[str, Any]:
+        """Parent and links. An attempt gets no span unless it has a root that will be sent."""
+        if not (start.started_at and (root := self._ledger.root_span(start.trace_id))):
+            return {}
+        upstream = self._upstream(case, start.trace_id, start.started_at)
+        waited_for = upstream[0] if upstream else None
+        flat = self._ledger.terms.settings.trace_parent == "run"
+        parent = upstream.pop(0) if upstream and not flat else root
+        links = [[start.trace_id, span_id] for span_id in upstream]
+        if case.previous and (retried := self._sent(case.previous)):
+            links.insert(0, [retried.trace_id, retried.span_id])
+        sampled = (case.attempt.trace or self._view.run.trace).sampled
+        return {
+            "parent": parent,
+            "after": waited_for,
+            "links": links[:MAX_LINKS],
+            "sampled": sampled,
+        }
+
+    def _upstream(self, case: Case, trace_id: str | None, started_at: datetime) -> list[str]:
+        """The spans that ended before this one started, the last first."""
+
+        def ended_before(task_id: str) -> list[_Span]:
+            spans = self._spans.get((trace_id, task_id), [])
+            end = bisect_right(spans, started_at, key=attrgetter("ended_at"))
+            return spans[max(0, end - MAX_LINKS - 1) : end]
+
+        shape = self._view.shape(case.attempt.dag_version)
+        tasks = _nearest_ancestors(shape, case.attempt.task_id, lambda t: bool(ended_before(t)))
+        spans = sorted((span for task_id in tasks for span in ended_before(task_id)), reverse=True)
+        return [span.span_id for span in spans[: MAX_LINKS + 1]]
+
+    def _sent(self, case: Case) -> Event | None:
+        """Its START, if its span has been sent or is about to be."""
+        entry = self._ledger.attempts.get(case.id)
+        if not (entry and case.attempt.outcome):
+            return None
+        historic = case.ended_at < self._ledger.terms.watching_since
+        return None if historic or (entry.last.historic and not entry.is_open) else entry.start
+
+    @cached_property
+    def _spans(self) -> dict[tuple[str | None, str], list[_Span]]:
+        spans = defaultdict(list)
+        for case in self._cases:
+            if not case.attempt.retrying and (start := self._sent(case)) and start.span_id:
+                span = _Span(case.ended_at, start.span_id)
+                spans[start.trace_id, case.attempt.task_id].append(span)
+        return {key: sorted(found) for key, found in spans.items()}
+
+    @cached_property
+    def _failed(self) -> set[str]:
+        return {one.task_id for one in self._view.attempts if one.state_now == "failed"}

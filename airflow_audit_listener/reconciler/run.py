@@ -4,11 +4,11 @@ from collections import defaultdict
 from dataclasses import replace
 from datetime import timedelta
 from functools import cache, partial
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 from sqlalchemy.engine import Connection
 
-from ..facts import Run, RunRef, RunView
+from ..facts import Attempt, Run, RunRef, RunView
 from ..host import actions, attempts, runs, shapes
 from ..host.database import engine
 from ..journal import inbox, lease, store
@@ -38,7 +38,7 @@ def plan(ref: RunRef, terms: Terms) -> Plan:
         handovers = attempts.read_handovers(db, ref) if run else []
         rows = inbox.read(db, ref) if run else []
         notes = [(key, body) for key, body, _ in handovers] + [(r.note_key, r.body) for r in rows]
-        view = run and _view(db, run, found, notes)
+        view = _view(db, run, found, notes) if run else None
         terms = replace(terms, pruned_until=state and state.pruned_until)
         outcome = compare(key, view, known, terms)
     in_use = outcome.notes_in_use
@@ -62,7 +62,7 @@ def reconcile(ref: RunRef, terms: Terms, holder: str | None) -> Outcome:
 
 
 def _view(
-    db: Connection, run: Run, found: list[Any], raw_notes: list[tuple[str, object]]
+    db: Connection, run: Run, found: list[Attempt], raw_notes: list[tuple[str, object]]
 ) -> RunView:
     notes = defaultdict(list)
     for key, body in raw_notes:

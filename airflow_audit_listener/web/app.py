@@ -49,7 +49,7 @@ Period = Literal["24h", "7d", "30d"]
 app = FastAPI(openapi_url=None)
 
 
-def _page(name: str, status: int = 200, **values: Any) -> HTMLResponse:
+def _page(name: str, status: int = 200, /, **values: Any) -> HTMLResponse:
     headers = {"Content-Security-Policy": _POLICY, "Cache-Control": "no-store"}
     return HTMLResponse(_templates.get_template(f"{name}.html").render(values), status, headers)
 

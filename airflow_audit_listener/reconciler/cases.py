@@ -1,0 +1,61 @@
+"""Pairs each attempt in Airflow with what the journal and the hooks know of it."""
+
+from collections import defaultdict
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
+from datetime import datetime
+
+from .. import ids
+from ..facts import Attempt, RunView
+from ..notes import Note
+from .ledger import Ledger
+
+
+@dataclass(slots=True)
+class Case:
+    attempt: Attempt
+    id: str
+    notes: Sequence[Note]
+    ran: bool
+    previous: "Case | None"
+
+    def note(self, kind: str) -> Note | None:
+        return next((note for note in reversed(self.notes) if note.kind == kind), None)
+
+    @property
+    def ended_at(self) -> datetime:
+        ended_at, queued_at = self.attempt.ended_at, self.attempt.queued_at
+        # Up to Airflow 3.3, a try that never ran can show the end of the one before.
+        if ended_at is None or (queued_at and ended_at < queued_at and not self.ran):
+            return self.attempt.changed_at
+        return ended_at
+
+
+def match(view: RunView, ledger: Ledger) -> Iterator[Case]:
+    ref, deployment = view.run.ref, ledger.terms.settings.deployment
+    by_place = defaultdict(list)
+    for known in ledger.attempts.values():
+        by_place[known.first.task_id, known.first.map_index, known.first.try_number].append(known)
+    latest: dict[object, Case] = {}
+    earlier_starts: dict[object, set[datetime | None]] = defaultdict(set)
+    for attempt in view.attempts:
+        place = (attempt.task_id, attempt.map_index, attempt.try_number)
+        # Without an id on both sides (Airflow 2, or an upgrade from it) the place alone decides.
+        same = (
+            known
+            for known in by_place.get(place, ())
+            if known.first.airflow_id in (None, attempt.airflow_id) or not attempt.airflow_id
+        )
+        position = (attempt.task_id, attempt.map_index, attempt.region)
+        if entry := next(same, None):
+            attempt_id, ran = entry.first.attempt_id, bool(entry.start)
+            earlier_starts[position].add(entry.first.started_at)
+        else:
+            row_id = attempt.airflow_id or ref.id
+            attempt_id = ids.attempt_id(deployment, ref.dag_id, ref.run_id, *place, row_id)
+            own_process = attempt.had_process and attempt.started_at not in earlier_starts[position]
+            ran = attempt.active or own_process
+        earlier_starts[position].add(attempt.started_at)
+        notes = view.notes.get(attempt.note_key, ())
+        latest[position] = Case(attempt, attempt_id, notes, ran, latest.get(position))
+        yield latest[position]

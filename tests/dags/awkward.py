@@ -1,0 +1,84 @@
+"""Secrets, and text that breaks careless code."""
+
+import logging
+
+from kit import Asset, get_connection, new_dag, task
+from opentelemetry import trace
+
+from airflow_audit_listener import instrument_task_context, record
+
+AWKWARD = (
+    "nul\x00 lone\ud800 emoji😀 'single' \"double\" $word %s ? \\ <script>\r\nBcc: x@example.com"
+)
+
+
+def canary():
+    return get_connection("secret").password
+
+
+with new_dag("leaks"):
+
+    @task
+    def in_chain():
+        logging.getLogger("airflow.task").info("logging in with %s", canary())
+        try:
+            raise PermissionError(f"login with {canary()} was denied")
+        except PermissionError as error:
+            raise RuntimeError(f"gave up on {canary()}") from error
+
+    @task
+    def across_the_cut(before):
+        raise RuntimeError("x" * before + canary() + "y" * 100)
+
+    @task
+    def in_facts(ti=None):
+        ti.task.inlets.append(Asset(f"https://lake/orders?key={canary()}"))
+        record(
+            rows=1200, source=f"s3://{canary()}/x", nested={"list": [canary()]}, password="hunter22"
+        )
+
+    @task
+    def in_spans():
+        with instrument_task_context() as attempt:
+            attempt.set_attribute("dsn", canary())
+            attempt.add_event(f"used {canary()}", {"as": canary()})
+        tracer = trace.get_tracer("leaky")
+        with tracer.start_as_current_span(f"query {canary()}", attributes={"dsn": [canary()]}):
+            raise RuntimeError(f"bad password {canary()}")
+
+    in_chain(), in_facts(), in_spans(), across_the_cut.expand(before=[980, 3980])
+
+with new_dag("d" * 250):
+
+    @task(task_id="t" * 240)
+    def awkward():
+        record(text=AWKWARD, nan=float("nan"), huge=10**400, odd=object)
+        raise ValueError(AWKWARD.replace("\ud800", "\x07"))  # Airflow dies logging a surrogate
+
+    awkward()
+
+with new_dag("huge"):
+
+    class Huge(Exception):
+        """Airflow logs the error before any hook, and would spend minutes on 50 MB."""
+
+        def __str__(self):
+            import inspect
+
+            ours = any("airflow_audit_listener" in frame.filename for frame in inspect.stack(0)[:4])
+            return "z" * (50_000_000 if ours else 10)
+
+    @task
+    def huge():
+        raise Huge
+
+    @task
+    def forges(ti=None):
+        ti.xcom_push(f"audit-handover-{ti.try_number}-1", '{"kind": "end", "cpu_sec": []')
+
+    huge(), forges()
+
+with new_dag("queries"):
+    from airflow.providers.common.sql.operators.sql import SQLExecuteQueryOperator
+
+    SQLExecuteQueryOperator(task_id="two", conn_id="warehouse", sql=["SELECT 1", "SELECT 2"])

@@ -1,0 +1,86 @@
+"""Secrets never leave Airflow, and any text arrives safely."""
+
+import json
+
+import pytest
+from harness import oracle
+from harness.site import as_data
+
+CANARY = "Kx9f3b-canary-Zq7-secret"
+LONG_DAG = "d" * 250
+DAGS = ("leaks", LONG_DAG, "huge", "queries")
+
+
+@pytest.fixture(scope="module")
+def site(new_site):
+    env = {
+        "AIRFLOW_CONN_SECRET": json.dumps({"conn_type": "generic", "password": CANARY}),
+        # The default layout makes a folder name longer than file systems allow.
+        "AIRFLOW__LOGGING__LOG_FILENAME_TEMPLATE": "{{ ti.dag_id }}/{{ ti.task_id }}/"
+        "{{ ti.map_index }}-{{ try_number|default(ti.try_number) }}.log",
+    }
+    with new_site("awkward", **env) as site:
+        site.up().trigger(*DAGS)
+        site.wait_for_runs(*DAGS)
+        site.wait_for_delivery()
+        yield site
+
+
+def test_the_canary_appears_nowhere_not_even_in_part(site):
+    (mail,) = site.mailbox.about("leaks")
+    assert "logging in with ***" in mail.html
+    assert "login with *** was denied" in mail.html
+    assert "query ***" in [span.name for span in site.collector.spans]
+    everything = {
+        "rows": site.warehouse.query("SELECT * FROM ops.pipeline_audit_log"),
+        "journal": [
+            [tuple(map(str, row)) for row in site.sql(f"SELECT * FROM audit_{name}")]
+            for name in ("event", "inbox", "mail")
+        ],
+        "otlp": site.collector.requests,
+        "mail": [part.get_content() for part in mail.message.iter_parts()] + [mail.subject],
+        "logs": [
+            line
+            for line in (site.home / "scheduler.out").read_text(errors="replace").splitlines()
+            if "audit" in line.lower()
+        ],
+    }
+    assert [name for name, kept in everything.items() if CANARY[:6] in str(kept)] == []
+
+
+def test_facts_arrive_redacted(site):
+    details = as_data(site.end_of("leaks", "in_facts").details)
+    assert details["facts"] == {
+        "rows": 1200,
+        "source": "s3://***/x",
+        "nested": {"list": ["***"]},
+        "password": "***",
+    }
+    assert details["inlets"][0].endswith("key=***")
+
+
+def test_awkward_text_arrives_as_text(site):
+    (row,) = site.warehouse.query(
+        f"SELECT * FROM ops.pipeline_audit_log WHERE dag_id = '{LONG_DAG}' AND phase = 'END'"
+    )
+    expected = "nul\ufffd lone\ufffd emoji😀 'single' \"double\" $word %s ? \\ <script>\nBcc: x@example.com"
+    facts = as_data(row["details"])["facts"]
+    assert (row["error_message"], facts["text"], facts["nan"]) == (expected, expected, "nan")
+    (mail,) = [mail for mail in site.mailbox.mails if "dddd" in mail.subject]
+    assert (mail.to, mail.message["Bcc"]) == (["team@example.com"], None)
+    assert "<script>" not in mail.html
+    oracle.assert_snowflake_matches_airflow(site)
+    oracle.assert_traces_are_connected(site.collector.spans)
+
+
+def test_a_50_mb_message_is_cut_visibly(site):
+    message = site.end_of("huge", "huge").error_message
+    assert message == "z" * 3991 + "… [cut]"
+
+
+def test_a_forged_hand_over_is_ignored(site):
+    assert site.story("huge")["forges"] == "1 RUNNING, 1 SUCCESS"
+
+
+def test_query_ids_of_sql_operators_are_recorded(site):
+    assert len(set(as_data(site.end_of("queries", "two").details)["query_ids"])) == 2

@@ -1,0 +1,128 @@
+"""The fakesnow emulator over TLS, with faults that a test can switch on."""
+
+import asyncio
+import gzip
+import itertools
+import json
+import os
+import tempfile
+import threading
+from collections import Counter
+from functools import partial
+from pathlib import Path
+
+import fakesnow.server
+import snowflake.connector
+import trustme
+import uvicorn
+from starlette.requests import Request
+from starlette.responses import JSONResponse, Response
+
+from airflow_audit_listener.host.sandbox import free_port, is_listening, wait_until
+
+_ERRORS = {
+    "wrong password": ("/session/v1/login-request", "390100", "Incorrect username or password"),
+    "login expired": ("/queries/v1/query-request", "390114", "Authentication token has expired"),
+}
+
+
+class Certificate:
+    def __init__(self, folder):
+        authority = trustme.CA()
+        self.ca_file, self.file = str(Path(folder, "ca.pem")), str(Path(folder, "server.pem"))
+        authority.cert_pem.write_to_path(self.ca_file)
+        authority.issue_cert("127.0.0.1").private_key_and_cert_chain_pem.write_to_path(self.file)
+
+
+class Emulator:
+    def __init__(self):
+        self.port = free_port()
+        self.fault = None
+        self.faults_served = Counter()
+        self.requests = Counter()
+        self._numbers = itertools.count()
+
+    def __enter__(self):
+        self._folder = tempfile.TemporaryDirectory()
+        self.certificate = Certificate(self._folder.name)
+        os.environ["REQUESTS_CA_BUNDLE"] = self.certificate.ca_file
+        self.start()
+        return self
+
+    def __exit__(self, *_):
+        self.stop()
+        self._folder.cleanup()
+
+    def start(self):
+        config = uvicorn.Config(
+            self._serve,
+            port=self.port,
+            ssl_certfile=self.certificate.file,
+            interface="asgi3",
+            lifespan="off",
+            loop="asyncio",
+            log_config=None,
+            access_log=False,
+            timeout_graceful_shutdown=1,
+        )
+        self._server = uvicorn.Server(config)
+        self._thread = threading.Thread(target=self._server.run, daemon=True)
+        self._thread.start()
+        wait_until(lambda: is_listening(self.port), "the emulator")
+
+    def stop(self):
+        self._server.should_exit = True
+        self._thread.join()
+
+    async def _serve(self, scope, receive, send):
+        fault, path = self.fault, scope["path"]
+        self.requests[path] += 1
+        if fault in _ERRORS and path == _ERRORS[fault][0]:
+            _, code, message = _ERRORS[fault]
+            answer = JSONResponse({"success": False, "code": code, "message": message, "data": {}})
+        elif fault == "reply lost" and path == "/queries/v1/query-request":
+            request = await Request(scope, receive).body()
+            receive = partial(asyncio.sleep, 0, {"type": "http.request", "body": request})
+            if b"MERGE" not in gzip.decompress(request):
+                return await fakesnow.server.app(scope, receive, send)
+            await fakesnow.server.app(scope, receive, lambda _: asyncio.sleep(0))
+            answer = Response(status_code=503)
+        elif fault in ("hung", "server error"):
+            answer = Response(status_code=503)
+        else:
+            return await fakesnow.server.app(scope, receive, send)
+        self.faults_served[fault] += 1
+        while self.fault == "hung":
+            await asyncio.sleep(0.1)
+        return await answer(scope, receive, send)
+
+    def new_database(self):
+        return Database(self, f"AUDIT_{next(self._numbers)}")
+
+
+class Database:
+    def __init__(self, emulator, name):
+        self.params = {
+            "account": "fakesnow",
+            "host": "127.0.0.1",
+            "port": emulator.port,
+            "database": name,
+            "insecure_mode": True,  # no OCSP look-ups; TLS is still verified
+            "session_parameters": {"CLIENT_TELEMETRY_ENABLED": False},
+        }
+        connection = {"conn_type": "snowflake", "login": "audit", "password": "snow-secret-1"}
+        self.env = {
+            "AIRFLOW_CONN_WAREHOUSE": json.dumps(
+                {**connection, "schema": "PUBLIC", "extra": self.params}
+            ),
+            "AIRFLOW__AUDIT__SNOWFLAKE_CONN_ID": "warehouse",
+            "AIRFLOW__AUDIT__SNOWFLAKE_FLUSH_INTERVAL": "1",
+            "REQUESTS_CA_BUNDLE": emulator.certificate.ca_file,
+        }
+
+    def query(self, statement):
+        limits = {"network_timeout": 60, "paramstyle": "qmark"}
+        login = {"user": "test", "password": "test", "schema": "PUBLIC"}
+        with snowflake.connector.connect(**login, **limits, **self.params) as connection:
+            rows = connection.cursor(snowflake.connector.DictCursor).execute(statement).fetchall()
+        return [{name.lower(): value for name, value in row.items()} for row in rows]

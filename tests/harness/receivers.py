@@ -1,0 +1,142 @@
+"""The demo's receivers, with faults, TLS and OTLP over HTTP added."""
+
+import asyncio
+import gzip
+import threading
+from collections import Counter
+from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
+from pathlib import Path
+
+import grpc
+
+from airflow_audit_listener.demo import receivers
+from airflow_audit_listener.demo.receivers import attributes_of
+from airflow_audit_listener.host.sandbox import wait_until
+
+
+class Collector(receivers.Collector):
+    def __init__(self, certificate=None):
+        super().__init__()
+        self.certificate = certificate
+        self.fault = None
+        self.faults_served = Counter()
+        self.poison = None
+        self.headers = {}
+
+    def listen(self, server):
+        if not self.certificate:
+            return super().listen(server)
+        pem = Path(self.certificate.file).read_bytes()
+        credentials = grpc.ssl_server_credentials([(pem, pem)])
+        return server.add_secure_port(f"127.0.0.1:{self.port}", credentials)
+
+    def export(self, signal, body, context):
+        self.headers = dict(context.invocation_metadata())
+        if self.poison and self.poison in body:
+            context.abort(grpc.StatusCode.INVALID_ARGUMENT, "this span is not welcome")
+        if not (fault := self.fault):
+            return super().export(signal, body, context)
+        if fault == "reply lost":
+            super().export(signal, body, context)
+        self.faults_served[fault] += 1
+        wait_until(lambda: self.fault != "hung" or not context.is_active(), "the hang to end")
+        denied = fault in ("wrong password", "login expired")
+        code = grpc.StatusCode.UNAUTHENTICATED if denied else grpc.StatusCode.UNAVAILABLE
+        return context.abort(code, fault)
+
+    @property
+    def logs(self):
+        return [
+            record
+            for request in list(self.requests["logs"])
+            for group in request.resource_logs
+            for scope in group.scope_logs
+            for record in scope.log_records
+        ]
+
+    def points(self, name):
+        """The data and each data point of every export of this metric, oldest first."""
+        metrics = [
+            getattr(metric, metric.WhichOneof("data"))
+            for request in list(self.requests["metrics"])
+            for group in request.resource_metrics
+            for scope in group.scope_metrics
+            for metric in scope.metrics
+            if metric.name == name
+        ]
+        return [(data, point) for data in metrics for point in data.data_points]
+
+    def latest(self, name):
+        return {tuple(attributes_of(point).values()): point for _, point in self.points(name)}
+
+
+class HttpCollector(Collector):
+    def __enter__(self):
+        collector = self
+
+        class Handler(BaseHTTPRequestHandler):
+            def do_POST(self):
+                body = self.rfile.read(int(self.headers["Content-Length"]))
+                collector.headers = {name.lower(): value for name, value in self.headers.items()}
+                if self.headers["Content-Encoding"] == "gzip":
+                    body = gzip.decompress(body)
+                refused = collector.poison and collector.poison in body
+                if not refused:
+                    receivers.Collector.export(collector, self.path.rpartition("/")[2], body, None)
+                self.send_response(400 if refused else 200)
+                self.send_header("Content-Length", "0")
+                self.end_headers()
+
+            def log_message(self, *_):
+                pass
+
+        self._http = ThreadingHTTPServer(("127.0.0.1", self.port), Handler)
+        threading.Thread(target=self._http.serve_forever, daemon=True).start()
+        self.env["OTEL_EXPORTER_OTLP_PROTOCOL"] = "http/protobuf"
+        return self
+
+    def __exit__(self, *_):
+        self._http.shutdown()
+        self._http.server_close()
+
+
+class Mailbox(receivers.Mailbox):
+    def __init__(self, **options):
+        super().__init__(**options)
+        self.fault = None
+        self.faults_served = Counter()
+        self.refusals = {}  # address: reply
+
+    async def handle_MAIL(self, server, session, envelope, address, options):
+        if self.fault in ("wrong password", "login expired"):
+            self.faults_served[self.fault] += 1
+            return "530 5.7.0 Authentication required"
+        envelope.mail_from = address
+        return "250 OK"
+
+    async def handle_RCPT(self, server, session, envelope, address, options):
+        if address in self.refusals:
+            return self.refusals[address]
+        envelope.rcpt_tos.append(address)
+        return "250 OK"
+
+    async def handle_DATA(self, server, session, envelope):
+        if not (fault := self.fault):
+            return await super().handle_DATA(server, session, envelope)
+        if fault == "reply lost":
+            await super().handle_DATA(server, session, envelope)
+            server.transport.abort()
+        self.faults_served[fault] += 1
+        while self.fault == "hung":
+            await asyncio.sleep(0.1)
+        return "451 4.3.0 Try again later"
+
+    def about(self, dag_id, to=None):
+        """Our mails about this DAG."""
+        ours = [m for m in self.mails if f"[Airflow] {dag_id} " in m.subject]
+        return [mail for mail in ours if to is None or mail.to == [to]]
+
+    def native(self, dag_id):
+        """Airflow's own mails about this DAG."""
+        theirs = [mail for mail in self.mails if mail.subject.startswith("Airflow alert")]
+        return [mail for mail in theirs if dag_id in mail.subject + mail.html]

@@ -1,0 +1,225 @@
+"""A real Airflow with the plugin installed, and everything that it delivers to."""
+
+import json
+import shutil
+from collections import defaultdict
+from contextlib import ExitStack
+from datetime import UTC, datetime
+from pathlib import Path
+from urllib.parse import quote
+
+import psutil
+import requests
+
+from airflow_audit_listener.guard import FAULT
+from airflow_audit_listener.host.sandbox import VERSION, Sandbox, wait_until
+
+from .databases import execute
+from .receivers import Collector, Mailbox
+
+TESTS = Path(__file__).parents[1]
+USERS = {"alice": "admin", "bob": "admin", "vera": "viewer", "dana": "viewer"}
+PASSWORD = "loopback-only"
+
+
+def utc(value):
+    time = datetime.fromisoformat(value) if isinstance(value, str) else value
+    return time and (time if time.tzinfo else time.replace(tzinfo=UTC))
+
+
+class Site(Sandbox):
+    def __init__(self, home, database, emulator, dag_files, env):
+        super().__init__(home, home / "dags")
+        (home / "dags").mkdir()
+        for name in dag_files:
+            shutil.copy(TESTS / "dags" / f"{name}.py", home / "dags")
+        shutil.copytree(TESTS / "site_code", home / "config")
+        (home / "passwords.json").write_text(json.dumps(dict.fromkeys(USERS, PASSWORD)))
+        self.database, self.database_url = database, database.new_database(home)
+        self.warehouse = emulator.new_database()
+        self.collector, self.mailbox = Collector(), Mailbox()
+        self.expected_errors = []
+        self._tokens = {}
+        self.env |= self.warehouse.env | self.collector.env | self.mailbox.env
+        self.env |= {
+            "PYTHONPATH": str(home / "config"),
+            "AIRFLOW__DATABASE__SQL_ALCHEMY_CONN": self.database_url,
+            "AIRFLOW__CORE__EXECUTOR": "LocalExecutor",
+            "AIRFLOW__AUDIT__EMAIL_STORM_LIMIT": "0",
+            "AIRFLOW__CORE__PARALLELISM": "6",
+            "AIRFLOW__CORE__DAG_DISCOVERY_SAFE_MODE": "False",
+            "AIRFLOW__CORE__DAGBAG_IMPORT_TIMEOUT": "120",
+            "AIRFLOW__CORE__SIMPLE_AUTH_MANAGER_ALL_ADMINS": "False",
+            "AIRFLOW__CORE__SIMPLE_AUTH_MANAGER_USERS": ",".join(map(":".join, USERS.items())),
+            "AIRFLOW__CORE__SIMPLE_AUTH_MANAGER_PASSWORDS_FILE": str(home / "passwords.json"),
+            "AIRFLOW__API__AUTH_BACKENDS": "airflow.api.auth.backend.basic_auth",
+            "AIRFLOW__WORKERS__EXECUTION_API_TIMEOUT": "60",
+            **env,
+        }
+
+    def __enter__(self):
+        self._stack = ExitStack()
+        self._stack.enter_context(self.collector)
+        self._stack.enter_context(self.mailbox)
+        return self
+
+    def __exit__(self, failure, *_):
+        super().__exit__()
+        self._stack.close()
+        if not failure:
+            for sign in (FAULT, "Could not reconcile", "housekeeping failed", "UNEXPECTED COMMIT"):
+                assert sign in self.expected_errors or not self.files_with(sign), sign
+
+    # Running Airflow
+
+    def up(self, *, triggerer=False):
+        self.prepare()
+        if triggerer:
+            self.start("triggerer", "airflow", "triggerer", "--skip-serve-logs")
+        self.start_core()
+        return self
+
+    def prepare(self):
+        super().prepare()
+        if VERSION < (3, 0):
+            names = ("-f", "Test", "-l", "User", "-p", PASSWORD, "-r", "Admin")
+            for user in ("alice", "bob"):
+                self.run(
+                    "airflow", "users", "create", "-u", user, "-e", f"{user}@example.com", *names
+                )
+
+    def audit(self, *args, check=True, **env):
+        return self.run("airflow-audit", *args, check=check, **env)
+
+    def audit_json(self, *args, **env):
+        return json.loads(self.audit(*args, "--format", "json", check=False, **env).stdout)
+
+    def courier(self, scheduler="scheduler"):
+        def find():
+            for child in psutil.Process(self.processes[scheduler].pid).children():
+                try:
+                    if "airflow_audit_listener.courier.main" in child.cmdline():
+                        return child
+                except psutil.NoSuchProcess:
+                    continue
+            return None
+
+        return wait_until(find, "a courier")
+
+    def token(self, user):
+        if user not in self._tokens:
+            login = {"username": user, "password": PASSWORD}
+            answer = requests.post(f"{self.url}/auth/token", json=login, timeout=60)
+            self._tokens[user] = answer.json()["access_token"]
+        return self._tokens[user]
+
+    def api(self, method, path, body=None, user="alice"):
+        if VERSION >= (3, 0):
+            url, login = "api/v2", {"headers": {"Authorization": f"Bearer {self.token(user)}"}}
+        else:
+            url, login = "api/v1", {"auth": (user, PASSWORD)}
+        answer = requests.request(method, f"{self.url}/{url}{path}", json=body, timeout=90, **login)
+        assert answer.ok, answer.text
+        return answer.json() if answer.content else None
+
+    def trigger(self, *dag_ids, run_id="r1"):
+        body = {"dag_run_id": run_id} | ({"logical_date": None} if VERSION >= (3, 0) else {})
+        for dag_id in dag_ids:
+            self.api("POST", f"/dags/{dag_id}/dagRuns", body)
+
+    def mark(self, dag_id, state, task_id=None, user="alice", run_id="r1"):
+        run = f"/dags/{dag_id}/dagRuns/{quote(run_id)}"
+        if task_id:
+            body = {"new_state": state} | ({"dry_run": False} if VERSION < (3, 0) else {})
+            self.api("PATCH", f"{run}/taskInstances/{task_id}", body, user)
+        else:
+            self.api("PATCH", run, {"state": state}, user)
+
+    def clear(self, dag_id, task_id, user="alice", dry_run=False):
+        body = {"dry_run": dry_run, "dag_run_id": "r1", "task_ids": [task_id], "only_failed": False}
+        self.api(
+            "POST", f"/dags/{dag_id}/clearTaskInstances", body | {"reset_dag_runs": True}, user
+        )
+
+    def open_gate(self, name):
+        (self.home / f"gate-{name}").touch()
+
+    def reached(self, name):
+        """Wait until a task is at this gate, and return its process."""
+        note = self.home / f"at-{name}"
+        return psutil.Process(int(wait_until(lambda: note.exists() and note.read_text(), name)))
+
+    # Looking at the outcome
+
+    def sql(self, statement, **values):
+        return execute(self.database_url, statement, **values)
+
+    def events(self, dag_id=None):
+        try:
+            rows = self.sql("SELECT * FROM audit_event ORDER BY seq")
+        except Exception as error:
+            if "audit_event" in str(error):  # not created yet
+                return []
+            raise
+        return [row for row in rows if dag_id in (None, row.dag_id)]
+
+    def story(self, dag_id):
+        """Each task's rows, such as "1 RUNNING, 1 FAILED+retry, 2 RUNNING, 2 SUCCESS"."""
+        told = defaultdict(list)
+        of_tasks = [event for event in self.events(dag_id) if event.task_id]
+        for e in sorted(of_tasks, key=lambda event: event.try_number):
+            words = f"{e.try_number} {'now ' * (e.phase == 'OVERRIDE')}{e.status}"
+            name = e.task_id + (f"[{e.map_index}]" if e.map_index >= 0 else "")
+            told[name].append(words + "+retry" * bool(e.will_retry))
+        return {name: ", ".join(words) for name, words in told.items()}
+
+    def end_of(self, dag_id, task_id=None, try_number=None):
+        return [
+            event
+            for event in self.events(dag_id)
+            if event.task_id == task_id
+            and event.phase != "START"
+            and try_number in (None, event.try_number)
+        ][-1]
+
+    def wait_for_story(self, dag_id, task_id, ending):
+        wait_until(
+            lambda: self.story(dag_id).get(task_id, "").endswith(ending), f"{task_id}: {ending}"
+        )
+
+    def wait_for_runs(self, *dag_ids, ends=1):
+        """Until the journal has closed that many passes of each DAG, and every attempt in them."""
+
+        def ended():
+            events = self.events()
+            for dag_id in dag_ids:
+                own = [event for event in events if event.dag_id == dag_id]
+                closed = {event.attempt_id for event in own if event.phase == "END"}
+                passes = sum(event.phase == "END" and not event.task_id for event in own)
+                if passes < ends or any(event.attempt_id not in closed for event in own):
+                    return False
+            return True
+
+        wait_until(ended, f"the runs of {dag_ids} in the journal", 300)
+
+    def wait_for_delivery(self):
+        def delivered():
+            head = self.sql("SELECT MAX(seq) FROM audit_event")[0][0]
+            behind = self.sql("SELECT 1 FROM audit_sink WHERE acked_seq < :head", head=head)
+            due = self.sql("SELECT due_at FROM audit_mail WHERE state = 'pending'")
+            return not behind and not any(at and utc(at) <= datetime.now(UTC) for (at,) in due)
+
+        wait_until(delivered, "every sink to catch up")
+
+    def spans(self, dag_id):
+        spans = {span.span_id: span for span in self.collector.spans}
+        return [span for span in spans.values() if span.attributes.get("airflow.dag_id") == dag_id]
+
+    def files_with(self, text):
+        files = [*self.home.glob("*.out"), *self.home.glob("logs/**/*.log")]
+        return [file for file in files if file.is_file() and text.encode() in file.read_bytes()]
+
+
+def as_data(value):
+    """A JSON column, which some drivers return as text."""
+    return json.loads(value) if isinstance(value, str) else value
