@@ -57,7 +57,7 @@ class Note:
                 return None
             values: dict[str, Any] = {}
             for name, limit in _TEXT_LIMITS.items():
-                values[name] = data[name] and fit(data[name], limit)
+                values[name] = fit(data[name], limit) if data[name] else None
             for name in ("cpu_sec", "peak_rss_mb"):
                 values[name] = None if data[name] is None else _storable(float(data[name]))
             for name in ("details", "span"):

@@ -1,0 +1,123 @@
+"""The courier under load and at rest."""
+
+import time
+from statistics import median, quantiles
+
+import psutil
+from harness.site import utc
+from task_cost import read_probe
+
+from airflow_audit_listener.host.handover import KEY_PREFIX
+from airflow_audit_listener.host.sandbox import wait_until
+from airflow_audit_listener.notes import Note
+
+LAG = """
+    SELECT phase, ROUND(AVG(EXTRACT(EPOCH FROM loaded_at - event_time)), 1)::float,
+        ROUND(MAX(EXTRACT(EPOCH FROM loaded_at - event_time)), 1)::float
+    FROM audit_event WHERE task_id IS NOT NULL AND dag_id = :dag_id GROUP BY phase
+"""
+NEW_RUNS = """
+    INSERT INTO dag_run (dag_id, run_id, run_type, state, run_after, start_date, end_date,
+        updated_at, log_template_id)
+    SELECT :dag_id, :prefix || n, 'manual', :state, t, t, CASE WHEN :state = 'success' THEN t END, t, 1
+    FROM generate_series(1, :runs) AS n, LATERAL (SELECT now() - :days * interval '1 day' AS t) AS x
+"""
+NEW_ATTEMPTS = """
+    INSERT INTO task_instance (id, dag_id, run_id, task_id, region_index, try_number, pool,
+        pool_slots, state, start_date, end_date, updated_at, pid)
+    SELECT gen_random_uuid(), dag_id, run_id, 'work', n, 1, 'default_pool', 1, :state,
+        end_date, end_date, start_date, CASE WHEN :state = 'success' THEN 1 END
+    FROM dag_run, generate_series(0, :attempts - 1) AS n WHERE run_id LIKE :prefix || '%'
+"""
+
+
+def add_runs(site, prefix, runs, attempts, days_ago=0):
+    """Rows as Airflow would write them: running this many for real would take hours."""
+    run_state, state = ("success", "success") if days_ago else ("running", "scheduled")
+    site.sql(NEW_RUNS, dag_id="no_ops_12", prefix=prefix, state=run_state, runs=runs, days=days_ago)
+    site.sql(NEW_ATTEMPTS, prefix=prefix, state=state, attempts=attempts)
+    site.sql("ANALYZE")
+
+
+def start_courier(site):
+    site.start("courier", "airflow-audit", "courier")
+    wait_until(lambda: site.files_with(" leads"), "the courier")
+    wait_until(lambda: site.sql("SELECT swept_at FROM audit_lease")[0][0], "its first sweep")
+    return psutil.Process(site.processes["courier"].pid)
+
+
+def footprint(process):
+    memory = process.memory_info().rss / 2**20
+    return f"{memory:.0f} MiB, {process.num_threads()} threads, {process.num_fds()} descriptors"
+
+
+def many_runs(new_site):
+    with new_site(AIRFLOW__CORE__PARALLELISM="2") as site:
+        site.up()
+        delays = []
+        for number in range(5):
+            site.trigger("one_failure", run_id=f"r{number}")
+            wait_until(lambda: len(site.mailbox.about("one_failure")) > len(delays), "the mail")
+            ended = site.sql("SELECT MAX(end_date) FROM dag_run")[0][0]
+            delays.append(time.time() - utc(ended).timestamp())
+        print(f"mail after the run's end: median {median(delays):.1f} s, most {max(delays):.1f} s")
+        for number in range(200):
+            site.trigger("many_runs", run_id=f"r{number}")
+        started = "SELECT 1 FROM audit_event WHERE task_id = 'waits'"
+        wait_until(lambda: len(site.sql(started)) == 200, "200 active runs", 900)
+        site.open_gate("many_runs")
+        site.wait_for_runs("many_runs", ends=200)
+        print("200 active runs, lag (phase, mean s, most s):", site.sql(LAG, dag_id="many_runs"))
+        hooks = [taken for (taken,) in read_probe(site, "hooks")]
+        p99 = quantiles(hooks, n=100)[98]
+        print(f"DAG-run hooks: median {median(hooks):.2f} ms, p99 {p99:.2f} ms, n={len(hooks)}")
+
+
+def one_huge_run(new_site):
+    """Three runs of 10,000 attempts, each worked through at 250 attempts a second."""
+    of_batch = "run_id = :run AND region_index / 250 = :batch"
+    steps = (
+        f"UPDATE task_instance SET state = 'running', pid = 1, start_date = now(), updated_at = now() WHERE {of_batch} + 1",
+        f"UPDATE task_instance SET state = 'success', end_date = now(), updated_at = now() WHERE {of_batch}",
+        f"""INSERT INTO xcom_v2 (id, task_instance_id, key, value, timestamp)
+            SELECT id, id, '{KEY_PREFIX}1-' || id, to_jsonb(CAST(:note AS text)), now() FROM task_instance WHERE {of_batch}""",
+    )
+    with new_site() as site:
+        site.prepare()
+        courier = start_courier(site)
+        for number in (1, 2, 3):
+            add_runs(site, f"huge{number}-", 1, 10_000)
+            for batch in range(-1, 40):
+                for step in steps:
+                    site.sql(step, run=f"huge{number}-1", batch=batch, note=Note("end").encode())
+                time.sleep(1)
+            site.sql("UPDATE dag_run SET state = 'success', end_date = now() WHERE state = 'running'")
+            ends = "SELECT 1 FROM audit_event WHERE task_id IS NULL AND phase = 'END'"
+            wait_until(lambda: len(site.sql(ends)) == number, "the run's END")  # noqa: B023
+            site.wait_for_delivery()
+            events = site.sql("SELECT COUNT(*) FROM audit_event")[0][0]
+            print(f"after {events:,} events: {footprint(courier)}", flush=True)
+        print("10,000 mapped attempts, lag (phase, mean s, most s):", site.sql(LAG, dag_id="no_ops_12"))
+
+
+def idle(new_site):
+    scanned = "SELECT SUM(seq_tup_read + idx_tup_fetch) FROM pg_stat_user_tables WHERE relname IN ('dag_run', 'task_instance')"
+    with new_site() as site:
+        site.prepare()
+        site.run("airflow", "dags", "test", "no_ops_12")  # so that every sink is loaded
+        site.audit("backfill", "--since", "1d")
+        courier = start_courier(site)
+        site.wait_for_delivery()
+        for size, runs in (("100,000", 5_000), ("1,000,000", 45_000)):
+            site.kill("courier")
+            (site.home / "courier.out").unlink()
+            add_runs(site, f"old{runs}-", runs, 20, days_ago=10)
+            site.sql("UPDATE audit_lease SET holder = NULL, swept_at = NULL")
+            site.sql("UPDATE audit_sink SET acked_seq = 0")
+            courier = start_courier(site)
+            site.wait_for_delivery()
+            time.sleep(12)  # PostgreSQL publishes its statistics late
+            cpu, rows = sum(courier.cpu_times()[:2]), site.sql(scanned)[0][0]
+            time.sleep(60)
+            share, rows = (sum(courier.cpu_times()[:2]) - cpu) / 60, site.sql(scanned)[0][0] - rows
+            print(f"idle with {size} attempts: {share:.2%} of a core, {footprint(courier)}, {rows} rows read a minute")

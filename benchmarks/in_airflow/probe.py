@@ -1,0 +1,62 @@
+"""A plugin that times task processes from fork to exit, and the scheduler's DAG-run hooks."""
+
+import atexit
+import json
+import os
+import resource
+import sys
+import time
+
+from airflow.plugins_manager import AirflowPlugin
+from pluggy import HookimplMarker
+
+hookimpl = HookimplMarker("airflow")
+forked_at = 0.0
+
+
+def note(kind, *values):
+    with open(f"{os.environ['AIRFLOW_HOME']}/probe-{kind}", "a") as notes:
+        print(json.dumps(values), file=notes)
+
+
+def forked():
+    global forked_at
+    forked_at = time.perf_counter()
+
+
+def at_exit():
+    both = [resource.getrusage(who) for who in (resource.RUSAGE_SELF, resource.RUSAGE_CHILDREN)]
+    cpu = sum(usage.ru_utime + usage.ru_stime for usage in both)
+    peak = max(usage.ru_maxrss for usage in both)
+    note("tasks", 1000 * (time.perf_counter() - forked_at), 1000 * cpu, peak / 1024)
+
+
+@hookimpl
+def on_starting(component):
+    if type(component).__name__ == "TaskRunnerMarker":
+        atexit.register(at_exit)  # the first to be registered, so the last to run
+
+
+def timed():
+    started = time.perf_counter()
+    result = yield
+    note("hooks", 1000 * (time.perf_counter() - started))
+    return result
+
+
+@hookimpl(wrapper=True)
+def on_dag_run_running():
+    return (yield from timed())
+
+
+@hookimpl(wrapper=True)
+def on_dag_run_success():
+    return (yield from timed())
+
+
+os.register_at_fork(after_in_child=forked)
+
+
+class Probe(AirflowPlugin):
+    name = "probe"
+    listeners = (sys.modules[__name__],)

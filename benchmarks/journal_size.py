@@ -1,0 +1,131 @@
+"""Delivery, commands and pages over a journal of 100,000 rows, and of ten times that."""
+
+import sys
+import time
+from statistics import median
+
+import requests
+from courier_load import add_runs, start_courier
+
+from airflow_audit_listener.host.sandbox import wait_until
+from airflow_audit_listener.reports.catalog import REPORTS
+
+SIZES = (100_000, 1_000_000)
+# Thirty days of runs of 100 DAGs with 19 tasks each; task 0 stands for the run. 2% fail.
+FILL = """
+    INSERT INTO audit_event (audit_id, attempt_id, deployment, dag_id, task_id, run_id, try_number,
+        map_index, phase, status, will_retry, data_interval_start, data_interval_end, event_time,
+        loaded_at, started_at, ended_at, duration_sec, queued_sec, run_delay_sec, error_type,
+        error_message, cause, operator, hostname, pool, queue, trace_id, span_id, source, details,
+        run_key, pass_id, historic, context)
+    SELECT md5(id || phase), md5(id), 'airflow', dag, task, :prefix || r, CASE WHEN t > 0 THEN 1 END,
+        CASE WHEN t > 0 THEN :first_index + t * :mapped END, phase,
+        CASE WHEN phase = 'START' THEN 'RUNNING' WHEN failed THEN 'FAILED' ELSE 'SUCCESS' END,
+        CASE WHEN failed THEN r % 2 = 0 END, begun - interval '1 hour', begun,
+        COALESCE(ended, started), now(), started, ended, EXTRACT(EPOCH FROM ended - started), t % 7, t * 5,
+        CASE WHEN failed THEN 'Error' END, CASE WHEN failed THEN 'it broke' END,
+        CASE WHEN failed THEN 'Error: kind ' || r % 40 END, 'PythonOperator', 'worker-1',
+        'pool_' || t % 3, 'default', md5(:prefix || r), left(md5(id), 16), 'listener',
+        '{"outlets": ["s3://lake/orders"]}', md5(:prefix || r), md5(:prefix || r), false,
+        json_build_object('parent', left(md5(:prefix || r), 16))
+    FROM generate_series(1, :runs) AS r, generate_series(0, :tasks) AS t,
+        unnest(ARRAY['START', 'END']) AS phase,
+        LATERAL (SELECT :prefix || r || '-' || t AS id, COALESCE(:dag, 'dag_' || r % 100) AS dag,
+            CASE WHEN t > 0 THEN 'task_' || t * (1 - :mapped) END AS task,
+            phase = 'END' AND t > 0 AND (r * 31 + t) % 50 = 0 AS failed,
+            now() - interval '2 hours' - interval '30 days' * (1 - r::float / :runs) AS begun) AS a,
+        LATERAL (SELECT begun + (t % 100) * interval '5 s' AS started) AS b,
+        LATERAL (SELECT CASE WHEN phase = 'END'
+            THEN started + (20 + (r * t) % 17 + (r % 53 = 0)::int * 60) * interval '1 s' END AS ended) AS c
+    ORDER BY r, t
+"""
+FILL_RUNS = """
+    INSERT INTO audit_run (run_key, dag_run_id, dag_id, run_id, is_open, last_event_at)
+    SELECT run_key, 0, dag_id, run_id, false, MAX(event_time) FROM audit_event GROUP BY 1, 3, 4
+    ON CONFLICT DO NOTHING
+"""
+FILL_DAGS = """
+    INSERT INTO dag SELECT (json_populate_record(dag, json_build_object('dag_id', 'dag_' || n))).*
+    FROM dag, generate_series(0, 99) AS n WHERE dag_id = 'no_ops_12'
+"""
+TIME_REPORTS = """
+import time
+from datetime import timedelta
+from airflow_audit_listener.events import now
+from airflow_audit_listener.host.database import engine
+from airflow_audit_listener.reports.catalog import REPORTS
+from airflow_audit_listener.reports.query import Scope, run_report
+with engine().connect() as db:
+    for name in REPORTS:
+        started = time.perf_counter()
+        list(run_report(db, name, Scope(since=now() - timedelta(days=1), limit=100))[1])
+        print(f"{name} {time.perf_counter() - started:.2f}", end=", ")
+"""
+
+
+def fill(site, size):
+    site.prepare()
+    site.audit("flush")
+    site.sql(FILL, prefix="run_", dag=None, runs=size // 40, tasks=19, mapped=0, first_index=-1)
+    site.sql(FILL_RUNS)
+    site.sql("VACUUM ANALYZE")
+
+
+def seconds(call, repeats=3):
+    taken = []
+    for _ in range(repeats):
+        started = time.perf_counter()
+        call()
+        taken.append(time.perf_counter() - started)
+    return f"{median(taken):.2f}"
+
+
+def drain(new_site):
+    for size in SIZES:
+        with new_site(OTEL_SDK_DISABLED="true") as site:
+            fill(site, size)
+            courier = start_courier(site)
+            started, memory = time.perf_counter(), []
+            acked = "SELECT acked_seq FROM audit_sink WHERE name = 'snowflake'"
+            while site.sql(acked)[0][0] < size:
+                memory.append(courier.memory_info().rss / 2**20)
+                time.sleep(0.5)
+            taken = time.perf_counter() - started
+            tables = ("ops.pipeline_audit_log", "ops.pipeline_run_log")
+            counts = (site.warehouse.query(f"SELECT COUNT(*) AS n FROM {table}") for table in tables)
+            assert sum(count[0]["n"] for count in counts) == size
+            print(f"{size:,} events: {taken:.0f} s, {size / taken:,.0f} rows/s, peak {max(memory):.0f} MiB", flush=True)
+
+
+def answers(new_site):
+    for size in SIZES:
+        with new_site(OTEL_SDK_DISABLED="true", AIRFLOW__AUDIT__SNOWFLAKE_CONN_ID="") as site:
+            time_answers(site, size)
+
+
+def time_answers(site, size):
+    def page(route):
+        headers = {"Authorization": f"Bearer {site.token('alice')}"}
+        requests.get(f"{site.url}/audit{route}", headers=headers, timeout=120).raise_for_status()
+
+    def command(line):
+        done = site.audit(*line.split(), check=False)
+        assert not done.stderr.startswith("airflow-audit"), done.stderr
+
+    fill(site, size)
+    site.sql(FILL, prefix="huge_", dag="dag_0", runs=1, tasks=10_000, mapped=1, first_index=-1)
+    site.sql(FILL_RUNS)
+    site.sql(FILL_DAGS)
+    site.sql("VACUUM ANALYZE")
+    print(f"-- {size:,} rows\nreports, start-up aside:", site.run(sys.executable, "-c", TIME_REPORTS).stdout.splitlines()[-1])
+    site.start_api()
+    site.wait_for_api()
+    routes = ("/", "/?since=7d", "/?since=30d", "/dags/dag_1", "/dags/dag_1/runs/run_1", "/dags/dag_0/runs/huge_1")
+    print("pages:", ", ".join(f"{route} {seconds(lambda r=route: page(r))}" for route in routes))
+    start_courier(site)
+    wait_until(lambda: site.audit("flush", check=False).returncode == 0, "a flush")
+    lines = ["--help", "status", "doctor", "schema", "flush", "verify", f"report {next(iter(REPORTS))} --format csv"]
+    print("commands:", ", ".join(f"{line} {seconds(lambda c=line: command(c))}" for line in lines))
+    add_runs(site, "old-", size // 1000, 20, days_ago=40)
+    for line in ("backfill --since 60d", "prune --before 15d"):
+        print(f"{line}: {seconds(lambda c=line: print(site.audit(*c.split()).stdout.strip(), end=' '), 1)}", flush=True)

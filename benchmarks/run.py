@@ -1,0 +1,46 @@
+"""Runs the benchmarks named on the command line, or all, on real Airflow and PostgreSQL."""
+
+import logging
+import os
+import sys
+import tempfile
+from pathlib import Path
+
+os.environ["SNOWFLAKE_DISABLE_PLATFORM_DETECTION"] = "true"
+sys.path.insert(0, str(Path(__file__).parents[1] / "tests"))
+
+import courier_load
+import journal_size
+import task_cost
+from harness.databases import Postgres
+from harness.emulator import Emulator
+from harness.site import Site
+
+BENCHMARKS = {
+    "tasks": task_cost.per_attempt,
+    "parse": task_cost.parse_time,
+    "makespan": task_cost.makespan,
+    "runs": courier_load.many_runs,
+    "mapped": courier_load.one_huge_run,
+    "idle": courier_load.idle,
+    "drain": journal_size.drain,
+    "answers": journal_size.answers,
+}
+
+if __name__ == "__main__":
+    logging.disable(logging.ERROR)
+    with Postgres() as database, Emulator() as emulator, tempfile.TemporaryDirectory() as folder:
+
+        def new_site(**env):
+            site = Site(Path(tempfile.mkdtemp(dir=folder)), database, emulator, (), env)
+            here = Path(__file__).parent
+            (site.home / "plugins").mkdir()
+            (site.home / "plugins" / "probe.py").symlink_to(here / "in_airflow" / "probe.py")
+            (site.home / "dags" / "dags.py").write_text((here / "in_airflow" / "dags.py").read_text())
+            site.env["AIRFLOW__OPENLINEAGE__DISABLED"] = "True"
+            site.emulator = emulator
+            return site
+
+        for name in sys.argv[1:] or BENCHMARKS:
+            print(f"\n== {name}", flush=True)
+            BENCHMARKS[name](new_site)

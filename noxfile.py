@@ -1,0 +1,116 @@
+"""`nox` runs lint, types and tests against the built wheel. `nox -l` lists the rest."""
+
+from pathlib import Path
+
+import nox
+
+nox.options.sessions = ["lint", "types", "tests"]
+nox.options.default_venv_backend = "uv|virtualenv"
+
+LATEST = "3.4"
+MINORS = ["2.11", "3.0", "3.1", "3.2", "3.3", LATEST]
+OLDEST_OPENTELEMETRY = "1.27.0"
+ENV = {"SNOWFLAKE_DISABLE_PLATFORM_DETECTION": "true", "UV_COMPILE_BYTECODE": "1"}
+
+
+def install(session, *packages, airflow=LATEST):
+    """Build the wheel, and install it beside the latest patch of that Airflow."""
+    session.env.update(ENV)
+    session.install(".[test]", f"apache-airflow=={airflow}.*", *packages)
+    again = "--reinstall" if session.venv_backend == "uv" else "--force-reinstall"
+    session.install(again, "--no-deps", ".")  # a reused environment has the same version number
+
+
+def pytest(session, *args, **options):
+    # The script, unlike `python -m pytest`, leaves the checkout off the path.
+    session.run("pytest", "-q", *args, *session.posargs, **options)
+
+
+@nox.session
+def lint(session):
+    session.install("ruff", "sqlfluff", "import-linter")
+    session.run("ruff", "check")
+    session.run("ruff", "format", "--check")
+    session.run("sqlfluff", "lint", "sql")
+    session.run("lint-imports", "--no-cache")
+
+
+@nox.session
+def types(session):
+    install(session, "mypy", "types-psutil")
+    session.run("mypy")
+
+
+@nox.session
+def tests(session):
+    """Everything but the soak and the deployments. Takes pytest's options, such as --database."""
+    install(session)
+    pytest(session)
+
+
+@nox.session
+@nox.parametrize("airflow", MINORS, ids=MINORS)
+def matrix(session, airflow):
+    """The whole suite on one Airflow minor and PostgreSQL."""
+    install(session, airflow=airflow)
+    pytest(session, "--database=postgres")
+
+
+@nox.session
+def oldest_otel(session):
+    """Telemetry with the oldest OpenTelemetry that we declare."""
+    packages = ("sdk", "exporter-otlp")
+    install(session, *(f"opentelemetry-{name}=={OLDEST_OPENTELEMETRY}" for name in packages))
+    pytest(session, "--database=postgres", "tests/e2e/test_telemetry.py", "tests/unit/test_delivery.py")
+
+
+@nox.session
+def soak(session):
+    """Fifty kills of the courier and twelve of the scheduler."""
+    install(session)
+    pytest(session, "--database=postgres", "-m", "soak", "-s")
+
+
+@nox.session
+def deployments(session):
+    """Celery, pods, run_as_user, S3 logs and more. Needs redis-server, and root for run_as_user."""
+    providers = ("celery", "redis", "amazon", "openlineage")
+    install(session, "moto[server]", *(f"apache-airflow-providers-{name}" for name in providers))
+    pytest(session, "--database=postgres", "-m", "deployment")
+
+
+@nox.session
+@nox.parametrize("older", ["2.11", "3.3"], ids=["2.11", "3.3"])
+def upgrade(session, older):
+    """Upgrade from an older Airflow to the latest, under an existing journal."""
+    install(session)
+    old = Path(session.create_tmp(), "older").resolve()
+    session.install("uv")
+    session.run("uv", "venv", "--clear", "--python", f"{session.bin}/python", old)
+    session.run("uv", "pip", "install", "--python", old, ".[test]", f"apache-airflow=={older}.*")
+    pytest(session, "--database=postgres", "-m", "upgrade", env={"OLDER_AIRFLOW": str(old)})
+
+
+@nox.session
+def mysql(session):
+    """The whole suite on MySQL. Needs mysqld, and what mysqlclient needs to build."""
+    install(session, "mysqlclient", "aiomysql")
+    pytest(session, "--database=mysql")
+
+
+@nox.session
+def bench(session):
+    """The figures in docs/performance.md. Name benchmarks to run only those."""
+    peers = ("apache-airflow-providers-openlineage", "airflow-otel", "opentelemetry-sdk<1.46")
+    install(session, *peers)
+    session.run("python", "benchmarks/run.py", *session.posargs)
+
+
+@nox.session
+def sql(session):
+    """Write sql/tables.sql and sql/views.sql from the package's definitions."""
+    install(session)
+    schema = session.run("airflow-audit", "schema", silent=True, stderr=None, env={"AIRFLOW_HOME": session.create_tmp()})
+    tables, first_view, views = schema.partition("\nCREATE OR REPLACE VIEW")
+    Path("sql/tables.sql").write_text(tables)
+    Path("sql/views.sql").write_text(first_view.lstrip() + views)

@@ -1,0 +1,32 @@
+-- A role, a warehouse and a service user for airflow-audit-listener. Run it once, as an
+-- administrator, after changing the names to yours and putting in the user's public key.
+
+USE ROLE sysadmin;
+
+CREATE WAREHOUSE IF NOT EXISTS airflow_audit_wh
+WAREHOUSE_SIZE = 'XSMALL'
+AUTO_SUSPEND = 60
+AUTO_RESUME = TRUE
+INITIALLY_SUSPENDED = TRUE;
+
+CREATE DATABASE IF NOT EXISTS audit;
+CREATE SCHEMA IF NOT EXISTS audit.ops;
+
+USE ROLE securityadmin;
+
+CREATE ROLE IF NOT EXISTS airflow_audit;
+GRANT USAGE ON WAREHOUSE airflow_audit_wh TO ROLE airflow_audit;
+GRANT USAGE ON DATABASE audit TO ROLE airflow_audit;
+GRANT USAGE ON SCHEMA audit.ops TO ROLE airflow_audit;
+
+-- The role then creates and owns the tables. To grant no CREATE, leave this out, have an owner
+-- run tables.sql and views.sql, and grant SELECT and INSERT on the two tables.
+GRANT CREATE TABLE, CREATE VIEW ON SCHEMA audit.ops TO ROLE airflow_audit;
+
+CREATE USER IF NOT EXISTS airflow_audit
+    TYPE = service
+    RSA_PUBLIC_KEY = 'the public key, without its first and last line'
+    DEFAULT_ROLE = airflow_audit
+    DEFAULT_WAREHOUSE = airflow_audit_wh;
+
+GRANT ROLE airflow_audit TO USER airflow_audit;

@@ -1,0 +1,376 @@
+CREATE OR REPLACE VIEW ops.pipeline_audit_events COPY GRANTS AS
+-- One row per audit_id: Snowflake enforces no keys.
+SELECT
+    t.audit_id,
+    t.attempt_id,
+    t.deployment,
+    t.dag_id,
+    t.task_id,
+    t.run_id,
+    t.try_number,
+    t.map_index,
+    t.phase,
+    t.status,
+    t.will_retry,
+    t.logical_date,
+    t.data_interval_start,
+    t.data_interval_end,
+    t.partition_key,
+    t.run_type,
+    t.event_time,
+    t.started_at,
+    t.ended_at,
+    t.duration_sec,
+    t.queued_sec,
+    t.run_delay_sec,
+    t.error_type,
+    t.error_message,
+    t.operator,
+    t.hostname,
+    t.pool,
+    t.queue,
+    t.cpu_sec,
+    t.peak_rss_mb,
+    t.trace_id,
+    t.span_id,
+    t.source,
+    t.actor,
+    t.details,
+    t.loaded_at,
+    t.details:cause::VARCHAR AS cause
+FROM ops.pipeline_audit_log AS t
+WHERE t.audit_id IS NOT NULL
+QUALIFY ROW_NUMBER() OVER (PARTITION BY t.audit_id ORDER BY t.loaded_at) = 1;
+
+CREATE OR REPLACE VIEW ops.pipeline_run_events COPY GRANTS AS
+-- One row per audit_id: Snowflake enforces no keys.
+SELECT
+    t.audit_id,
+    t.attempt_id,
+    t.deployment,
+    t.dag_id,
+    t.run_id,
+    t.clear_number,
+    t.phase,
+    t.status,
+    t.logical_date,
+    t.data_interval_start,
+    t.data_interval_end,
+    t.partition_key,
+    t.run_type,
+    t.event_time,
+    t.started_at,
+    t.ended_at,
+    t.duration_sec,
+    t.queued_sec,
+    t.error_type,
+    t.error_message,
+    t.trace_id,
+    t.span_id,
+    t.source,
+    t.actor,
+    t.loaded_at
+FROM ops.pipeline_run_log AS t
+WHERE t.audit_id IS NOT NULL
+QUALIFY ROW_NUMBER() OVER (PARTITION BY t.audit_id ORDER BY t.loaded_at) = 1;
+
+CREATE OR REPLACE VIEW ops.pipeline_attempts COPY GRANTS AS
+-- One row per attempt, from its latest event. A mark by hand overrides the status.
+WITH ranked AS (
+    SELECT
+        e.*,
+        ROW_NUMBER() OVER (
+            PARTITION BY e.attempt_id
+            ORDER BY CASE e.phase WHEN 'OVERRIDE' THEN 1 WHEN 'END' THEN 2 ELSE 3 END ASC, e.event_time DESC
+        ) AS recency
+    FROM ops.pipeline_audit_events AS e
+)
+
+SELECT
+    deployment,
+    dag_id,
+    task_id,
+    run_id,
+    map_index,
+    try_number,
+    status,
+    will_retry,
+    event_time,
+    started_at,
+    ended_at,
+    duration_sec,
+    queued_sec,
+    error_type,
+    actor,
+    attempt_id,
+    trace_id
+FROM ranked
+WHERE recency = 1;
+
+CREATE OR REPLACE VIEW ops.pipeline_bottlenecks COPY GRANTS AS
+-- A task's time is its work and its wait in the queue, over all its tries in the run.
+WITH tasks AS (
+    SELECT
+        e.deployment,
+        e.dag_id,
+        e.run_id,
+        e.trace_id,
+        e.task_id,
+        e.map_index,
+        SUM(e.duration_sec) AS worked_sec,
+        SUM(COALESCE(e.queued_sec, 0)) AS waited_sec
+    FROM ops.pipeline_audit_events AS e
+    WHERE e.phase = 'END' AND e.duration_sec IS NOT NULL
+    GROUP BY e.deployment, e.dag_id, e.run_id, e.trace_id, e.task_id, e.map_index
+),
+
+ranked AS (
+    SELECT
+        tasks.*,
+        ROW_NUMBER() OVER (
+            PARTITION BY tasks.deployment, tasks.dag_id, tasks.run_id, tasks.trace_id
+            ORDER BY tasks.worked_sec + tasks.waited_sec DESC, tasks.task_id ASC, tasks.map_index ASC
+        ) AS slowness
+    FROM tasks
+)
+
+SELECT
+    t.deployment,
+    t.dag_id,
+    t.run_id,
+    r.ended_at AS run_ended_at,
+    r.duration_sec AS run_sec,
+    t.task_id,
+    t.map_index,
+    t.worked_sec,
+    t.waited_sec,
+    (t.worked_sec + t.waited_sec) / NULLIF(r.duration_sec, 0) AS share,
+    CASE WHEN t.waited_sec > t.worked_sec THEN 'waited' ELSE 'worked' END AS mostly
+FROM ranked AS t
+INNER JOIN ops.pipeline_run_events AS r
+    ON t.deployment = r.deployment AND t.dag_id = r.dag_id AND t.run_id = r.run_id AND t.trace_id = r.trace_id
+WHERE t.slowness = 1 AND r.phase = 'END';
+
+CREATE OR REPLACE VIEW ops.pipeline_regressions COPY GRANTS AS
+-- Each map index is compared with itself in earlier runs, in the order that they ended.
+WITH compared AS (
+    SELECT
+        e.*,
+        AVG(e.duration_sec) OVER (
+            PARTITION BY e.deployment, e.dag_id, e.task_id, e.map_index
+            ORDER BY e.event_time ROWS BETWEEN 7 PRECEDING AND 1 PRECEDING
+        ) AS usual_sec,
+        COUNT(*) OVER (
+            PARTITION BY e.deployment, e.dag_id, e.task_id, e.map_index
+            ORDER BY e.event_time ROWS BETWEEN 7 PRECEDING AND 1 PRECEDING
+        ) AS compared_with
+    FROM ops.pipeline_audit_events AS e
+    WHERE e.phase = 'END' AND e.status = 'SUCCESS' AND e.duration_sec IS NOT NULL AND e.actor IS NULL
+)
+
+SELECT
+    deployment,
+    dag_id,
+    task_id,
+    map_index,
+    run_id,
+    ended_at,
+    duration_sec,
+    usual_sec,
+    compared_with,
+    duration_sec / NULLIF(usual_sec, 0) AS ratio
+FROM compared
+WHERE
+    compared_with >= 3
+    AND duration_sec > 1.5 * usual_sec
+    AND duration_sec - usual_sec >= 1  -- less than a second is noise;
+
+CREATE OR REPLACE VIEW ops.pipeline_running COPY GRANTS AS
+-- Overdue: past three times the usual duration, and by at least ten seconds.
+WITH successes AS (
+    SELECT
+        e.deployment,
+        e.dag_id,
+        e.task_id,
+        e.map_index,
+        e.duration_sec,
+        ROW_NUMBER() OVER (
+            PARTITION BY e.deployment, e.dag_id, e.task_id, e.map_index ORDER BY e.event_time DESC
+        ) AS recency
+    FROM ops.pipeline_audit_events AS e
+    WHERE e.phase = 'END' AND e.status = 'SUCCESS' AND e.duration_sec IS NOT NULL AND e.actor IS NULL
+),
+
+usual AS (
+    SELECT
+        deployment,
+        dag_id,
+        task_id,
+        map_index,
+        AVG(duration_sec) AS usual_sec
+    FROM successes
+    WHERE recency <= 7
+    GROUP BY deployment, dag_id, task_id, map_index
+),
+
+counted AS (
+    SELECT
+        e.*,
+        DATEDIFF('millisecond', e.started_at, CURRENT_TIMESTAMP()) / 1000 AS running_sec,
+        COUNT(*) OVER (PARTITION BY e.attempt_id) AS events
+    FROM ops.pipeline_audit_events AS e
+)
+
+SELECT
+    s.deployment,
+    s.dag_id,
+    s.task_id,
+    s.run_id,
+    s.map_index,
+    s.try_number,
+    s.hostname,
+    s.started_at,
+    s.running_sec,
+    u.usual_sec,
+    COALESCE(s.running_sec > 3 * u.usual_sec AND s.running_sec >= u.usual_sec + 10, FALSE) AS overdue
+FROM counted AS s
+LEFT JOIN usual AS u
+    ON s.deployment = u.deployment AND s.dag_id = u.dag_id AND s.task_id = u.task_id AND s.map_index = u.map_index
+WHERE s.phase = 'START' AND s.events = 1;
+
+CREATE OR REPLACE VIEW ops.pipeline_flaky COPY GRANTS AS
+-- The time lost runs from the start of the first failed try to the start of the one that passed.
+WITH tries AS (
+    SELECT
+        e.deployment,
+        e.dag_id,
+        e.task_id,
+        SUM(CASE WHEN e.status = 'FAILED' THEN 1 ELSE 0 END) AS failures,
+        MIN(COALESCE(e.started_at, e.event_time)) AS first_started_at,
+        MAX(CASE WHEN e.status = 'SUCCESS' THEN e.started_at END) AS passed_started_at
+    FROM ops.pipeline_audit_events AS e
+    WHERE e.phase = 'END' AND e.actor IS NULL AND (e.status = 'SUCCESS' OR e.will_retry)
+    GROUP BY e.deployment, e.dag_id, e.run_id, e.trace_id, e.task_id, e.map_index
+)
+
+SELECT
+    deployment,
+    dag_id,
+    task_id,
+    COUNT(*) AS passes,
+    COUNT(NULLIF(failures, 0)) AS passes_on_retry,
+    SUM(failures) AS failed_tries,
+    SUM(
+        CASE WHEN failures > 0 THEN DATEDIFF('millisecond', first_started_at, passed_started_at) / 1000 END
+    ) AS lost_sec
+FROM tries
+WHERE passed_started_at IS NOT NULL
+GROUP BY deployment, dag_id, task_id
+HAVING MAX(failures) > 0;
+
+CREATE OR REPLACE VIEW ops.pipeline_failures COPY GRANTS AS
+-- A cause is the exception's type, its message without ids and numbers, and where it was raised.
+WITH failed AS (
+    SELECT
+        e.*,
+        ROW_NUMBER() OVER (PARTITION BY e.deployment, e.cause ORDER BY e.event_time DESC) AS recency
+    FROM ops.pipeline_audit_events AS e
+    WHERE e.status = 'FAILED'
+)
+
+SELECT
+    deployment,
+    cause,
+    COUNT(*) AS failures,
+    COUNT(CASE WHEN NOT will_retry THEN 1 END) AS final_failures,
+    COUNT(DISTINCT dag_id) AS dags,
+    MAX(CASE WHEN recency = 1 THEN dag_id END) AS latest_dag_id,
+    MAX(CASE WHEN recency = 1 THEN task_id END) AS latest_task_id,
+    MAX(CASE WHEN recency = 1 THEN run_id END) AS latest_run_id,
+    MIN(event_time) AS first_seen,
+    MAX(event_time) AS last_seen
+FROM failed
+GROUP BY deployment, cause;
+
+CREATE OR REPLACE VIEW ops.pipeline_windows COPY GRANTS AS
+-- One row per window that a run processed with success. A failed window shows as a gap before
+-- the next one. A window with no length, as trigger timetables give, has no gap or overlap.
+WITH passes AS (
+    SELECT
+        r.*,
+        ROW_NUMBER() OVER (PARTITION BY r.attempt_id ORDER BY r.event_time DESC) AS recency
+    FROM ops.pipeline_run_events AS r
+    WHERE r.phase <> 'START' AND r.data_interval_start IS NOT NULL
+),
+
+processed AS (
+    SELECT
+        deployment,
+        dag_id,
+        data_interval_start,
+        data_interval_end,
+        COUNT(*) AS times_processed,
+        MIN(ended_at) AS first_processed_at,
+        MAX(ended_at) AS last_processed_at
+    FROM passes
+    WHERE recency = 1 AND status = 'SUCCESS'
+    GROUP BY deployment, dag_id, data_interval_start, data_interval_end
+),
+
+ordered AS (
+    SELECT
+        p.*,
+        MAX(CASE WHEN p.data_interval_end > p.data_interval_start THEN p.data_interval_end END) OVER (
+            PARTITION BY p.deployment, p.dag_id
+            ORDER BY p.data_interval_start, p.data_interval_end
+            ROWS BETWEEN UNBOUNDED PRECEDING AND 1 PRECEDING
+        ) AS covered_until
+    FROM processed AS p
+),
+
+measured AS (
+    SELECT
+        o.*,
+        CASE
+            WHEN o.data_interval_end > o.data_interval_start
+                THEN DATEDIFF('millisecond', o.covered_until, o.data_interval_start) / 1000
+        END AS step_sec
+    FROM ordered AS o
+)
+
+SELECT
+    deployment,
+    dag_id,
+    data_interval_start,
+    data_interval_end,
+    times_processed,
+    last_processed_at,
+    CASE
+        WHEN step_sec > 0 THEN 'gap'
+        WHEN step_sec < 0 THEN 'overlap'
+        WHEN times_processed > 1 THEN 'twice'
+        ELSE 'ok'
+    END AS finding,
+    CASE WHEN step_sec > 0 THEN step_sec END AS gap_sec,
+    CASE
+        WHEN step_sec < 0 AND covered_until > data_interval_end
+            THEN DATEDIFF('millisecond', data_interval_start, data_interval_end) / 1000
+        WHEN step_sec < 0 THEN -step_sec
+    END AS overlap_sec,
+    DATEDIFF('millisecond', data_interval_end, first_processed_at) / 1000 AS lag_sec
+FROM measured;
+
+CREATE OR REPLACE VIEW ops.pipeline_delays COPY GRANTS AS
+-- The delay runs from the start of the run to the start of the attempt.
+SELECT
+    e.deployment,
+    e.pool,
+    e.queue,
+    COUNT(*) AS attempts,
+    AVG(e.queued_sec) AS avg_queued_sec,
+    MAX(e.queued_sec) AS max_queued_sec,
+    AVG(e.run_delay_sec) AS avg_delay_sec,
+    MAX(e.run_delay_sec) AS max_delay_sec
+FROM ops.pipeline_audit_events AS e
+WHERE e.phase = 'START'
+GROUP BY e.deployment, e.pool, e.queue;

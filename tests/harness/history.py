@@ -1,0 +1,61 @@
+"""Made-up events, for tests of what reads the journal."""
+
+from collections import defaultdict
+from datetime import UTC, datetime, timedelta
+
+from airflow_audit_listener import ids
+from airflow_audit_listener.events import Event
+from airflow_audit_listener.facts import RunRef
+from airflow_audit_listener.text import cause_of
+
+T0 = datetime(2026, 3, 1, tzinfo=UTC)
+
+
+def at(seconds=0, *, day=0):
+    return T0 + timedelta(days=day, seconds=seconds)
+
+
+def rows(dag_id, run_id, task_id, start, seconds=None, status="SUCCESS", error=None, **fields):
+    """START and, unless `seconds` is None, END of an attempt; of the run if `task_id` is None."""
+    if task_id:
+        fields = {"try_number": 1, "map_index": -1, "pool": "default", "queue": "default"} | fields
+    key = ids.digest(1, dag_id, run_id)
+    attempt_id = ids.digest(key, task_id, fields.get("map_index"), fields.get("try_number"), start)
+    shared = {
+        "attempt_id": attempt_id,
+        "deployment": "airflow",
+        "dag_id": dag_id,
+        "run_id": run_id,
+        "task_id": task_id,
+        "run_key": key,
+        "pass_id": key,
+        "trace_id": key,
+        "span_id": attempt_id[:16],
+        "source": "listener",
+        "started_at": start,
+    } | fields
+    first = {"audit_id": ids.digest(attempt_id, "START"), "phase": "START", "status": "RUNNING"}
+    made = [Event(**shared | first | {"will_retry": None}, event_time=start)]
+    if seconds is not None:
+        end = start + timedelta(seconds=seconds)
+        if error:
+            cause = cause_of(*error, None)
+            shared = {"will_retry": False if task_id else None} | shared
+            shared |= {"error_type": error[0], "error_message": error[1], "cause": cause}
+            shared["details"], status = {"cause": cause}, "FAILED"
+        last = {"audit_id": ids.digest(attempt_id, "END"), "phase": "END", "status": status}
+        made.append(Event(**shared, **last, event_time=end, ended_at=end, duration_sec=seconds))
+    return made
+
+
+def append(events):
+    from airflow_audit_listener.journal import lease, store
+
+    by_run = defaultdict(list)
+    for event in events:
+        by_run[RunRef(1, event.dag_id, event.run_id)].append(event)
+    with lease.writing(None) as db:
+        for ref, own in by_run.items():
+            is_open = 2 * sum(event.phase == "START" for event in own) > len(own)
+            store.append(db, ref, own, is_open=is_open)
+        return store.read(db)

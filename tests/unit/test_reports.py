@@ -1,0 +1,147 @@
+"""Histories whose answers are worked out by hand, in the journal and in the emulator."""
+
+import csv
+import io
+from dataclasses import replace
+from datetime import datetime
+from decimal import Decimal
+
+import pytest
+from harness.history import append, at, rows
+
+from airflow_audit_listener.cli import output
+from airflow_audit_listener.reports import views
+from airflow_audit_listener.reports.catalog import REPORTS
+from airflow_audit_listener.reports.query import Scope, run_report
+from airflow_audit_listener.settings import Settings
+from airflow_audit_listener.sinks.snowflake import SnowflakeSink
+
+
+def window(first, last):
+    return {"data_interval_start": at(day=first), "data_interval_end": at(day=last)}
+
+
+def history():
+    # Nine days of "nightly". On day 8, "load" goes from 10 s to 16 s and shard 1 from 100 s to
+    # 200 s. "tiny" triples, but by less than a second. Day 0's 500 s lie outside the last seven.
+    for day in range(9):
+        run, start, last = f"day{day}", at(day=day), day == 8
+        yield from rows("nightly", run, "load", start, 500 if day == 0 else 16 if last else 10)
+        yield from rows("nightly", run, "tiny", start, 0.75 if last else 0.25)
+        yield from rows("nightly", run, "shard", start, 5, map_index=0)
+        yield from rows("nightly", run, "shard", start, 200 if last else 100, map_index=1)
+    yield from rows("nightly", "open", "load", at(day=9))
+    yield from rows("nightly", "open", "novel", at(day=9))
+
+    # One run of 100 s: "wobbly" passes at 40 s on its third try, and "starved" waits 60 s.
+    yield from rows("etl", "r", None, at(day=8), 100)
+    for number, second in ((1, 0), (2, 15)):
+        error = ("Timeout", f"no answer from node {number}")
+        yield from rows("etl", "r", "wobbly", at(second, day=8), 5, error=error, will_retry=True, try_number=number, pool="api", queued_sec=number, run_delay_sec=second)
+    yield from rows("etl", "r", "wobbly", at(40, day=8), 5, try_number=3, pool="api", queued_sec=6, run_delay_sec=45)
+    yield from rows("etl", "r", "starved", at(60, day=8), 20, pool="small", queued_sec=60, run_delay_sec=60)
+    start, end = rows("other", "r", "fetch", at(70, day=8), 5, error=("Timeout", "no answer from node 9"))
+    mark = {"audit_id": "m", "phase": "OVERRIDE", "status": "SUCCESS", "will_retry": None}
+    yield from (start, end, replace(end, **mark, event_time=at(99, day=8), actor="bob"))
+
+    # Day 1 is processed twice, day 2 fails, and the last window starts inside the one before.
+    for run, (first, last, lag) in enumerate([(0, 1, 60), (1, 2, 60), (1, 2, 9000), (3, 5, 120), (4, 6, 30)]):
+        yield from rows("windowed", str(run), None, at(day=last), lag, **window(first, last))
+    yield from rows("windowed", "bad", None, at(day=3), 5, error=("TaskFailure", "x"), **window(2, 3))
+
+
+@pytest.fixture
+def ask(journal):
+    append(list(history()))
+
+    def ask(name, columns=None, since=None, **scope):
+        with journal.connect() as db:
+            found = list(run_report(db, name, Scope(since=since or at(), **scope))[1])
+        return [tuple(row[column] for column in columns.split()) for row in found] if columns else found
+
+    return ask
+
+
+def test_attempts(ask):
+    assert ask("attempts", "status actor duration_sec", dags=["other"]) == [("SUCCESS", "bob", 5)]
+    assert ask("attempts", "try_number status", task="wobbly") == [(3, "SUCCESS"), (2, "FAILED"), (1, "FAILED")]
+    assert ask("attempts", "task_id status", since=at(day=9)) == [("load", "RUNNING"), ("novel", "RUNNING")]
+
+
+def test_bottlenecks(ask):
+    assert ask("bottlenecks", "task_id share mostly", since=at(90, day=8)) == [("starved", 0.8, "waited")]
+    assert ask("bottlenecks", task="wobbly") == []
+
+
+def test_regressions_look_back_beyond_the_period(ask):
+    columns, last_day = "task_id map_index usual_sec ratio compared_with", at(day=8)
+    expected = [("shard", 1, 100, 2, 7), ("load", -1, 10, 1.6, 7)]
+    assert ask("regressions", columns, since=last_day) == ask("regressions", columns) == expected
+    assert ask("regressions", "task_id", since=last_day, factor=1.7) == [("shard",)]
+    assert ask("regressions", "task_id", since=last_day, previous=8) == [("shard",)]
+
+
+def test_running(ask):
+    found = ask("running", "task_id usual_sec overdue", since=at(day=20))
+    assert found == [("load", round(76 / 7, 3), True), ("novel", None, False)]
+
+
+def test_flaky(ask):
+    assert ask("flaky", "task_id passes passes_on_retry failed_tries lost_sec") == [("wobbly", 1, 1, 2, 40)]
+
+
+def test_failures(ask):
+    assert ask("failures", "cause failures final_failures dags latest_task_id first_seen last_seen") == [
+        ("Timeout: no answer from node #", 3, 1, 2, "fetch", at(5, day=8), at(75, day=8))
+    ]
+    assert ask("failures", "failures", hide_errors_of=["other"]) == [(2,), (1,)]
+    assert ask("failures", dags=[]) == []
+
+
+def test_windows(ask):
+    assert ask("windows", "data_interval_start finding gap_sec overlap_sec lag_sec") == [
+        (at(day=4), "overlap", None, 86400, 30),
+        (at(day=3), "gap", 86400, None, 120),
+        (at(day=1), "twice", None, None, 60),
+        (at(day=0), "ok", None, None, 60),
+    ]
+    assert ask("windows", "finding", since=at(day=5)) == [("overlap",), ("gap",)]
+
+
+def test_delays(ask):
+    found = ask("delays", "pool attempts avg_queued_sec max_queued_sec avg_delay_sec", dags=["etl"])
+    assert found == [("small", 1, 60, 60, 60), ("api", 3, 3, 6, 20)]
+
+
+def test_the_views_agree_with_the_journal_even_if_rows_are_doubled(ask, warehouse):
+    sink = SnowflakeSink(Settings(snowflake_conn_id="warehouse"))
+    sink.deliver(list(history()))
+    for statement in views.statements(sink.warehouse):
+        sink.execute(statement)
+    for table in ("ops.pipeline_audit_log", "ops.pipeline_run_log"):
+        sink.execute(f"INSERT INTO {table} SELECT * FROM {table}")
+    sink.rest()
+
+    def comparable(row):
+        def plain(value):
+            if isinstance(value, datetime):
+                return value.timestamp() or None  # the emulator returns a NULL time as 1970
+            return round(float(value), 3) if isinstance(value, int | float | Decimal) else value
+
+        return str({name: plain(value) for name, value in row.items() if name != "running_sec"})
+
+    for name in REPORTS:
+        theirs = warehouse.query(f"SELECT * FROM ops.pipeline_{name}")
+        assert theirs
+        assert sorted(map(comparable, theirs)) == sorted(map(comparable, ask(name))), name
+
+
+def test_output_is_safe_in_spreadsheets_and_terminals():
+    found = [{"text": "=HYPERLINK(1)", "number": -1}, {"text": "[red]\x1b]0;x\x07" + "y" * 300, "number": 2}]
+    sheet, table = io.StringIO(), io.StringIO()
+    output.write(sheet, "csv", ["text", "number"], found, "")
+    output.write(table, "table", ["text", "number"], found, "")
+    assert list(csv.reader(io.StringIO(sheet.getvalue())))[1] == ["'=HYPERLINK(1)", "-1"]
+    assert "[red]" in table.getvalue()
+    assert "\x1b" not in table.getvalue()
+    assert max(map(len, table.getvalue().splitlines())) <= 100

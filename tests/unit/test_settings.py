@@ -1,0 +1,109 @@
+import subprocess
+import sys
+from argparse import ArgumentTypeError
+from datetime import UTC, datetime, timedelta
+from pathlib import Path
+
+import pytest
+
+from airflow_audit_listener.addresses import parse_addresses
+from airflow_audit_listener.cli.main import point_in_time
+from airflow_audit_listener.provider import get_provider_info
+from airflow_audit_listener.settings import OPTIONS, Settings, parse_settings
+
+
+def test_settings_as_people_type_them():
+    typed = {
+        "enabled": " YES ",
+        "exclude_dags": "tmp_* ; Scratch,",
+        "email_to": '"Ops, Data" <Ops@Example.com>;b@example.com, ',
+        "snowflake_table": "Audit.OPS.Log ",
+        "trace_parent": "Run",
+        "email_hold": " 30",
+        "deployment": "  ",
+    }
+    assert parse_settings(typed.get) == Settings(
+        exclude_dags=("tmp_*", "scratch"),
+        email_to=("ops@example.com", "b@example.com"),
+        snowflake_table="audit.ops.log",
+        trace_parent="run",
+        email_hold=30,
+    )
+
+
+@pytest.mark.parametrize(
+    ("name", "value", "allowed"),
+    [
+        ("enabled", "maybe", "True or False"),
+        ("email_hold", "10m", "a whole number"),
+        ("retention_days", "-1", "a whole number"),
+        ("email_to", "a@example.com, the team", "mail addresses"),
+        ("exclude_dags", '["a"]', "globs"),
+    ],
+)
+def test_a_bad_value_is_named_and_the_default_applies(name, value, allowed):
+    settings = parse_settings({name: value}.get)
+    (problem,) = settings.problems
+    assert problem.startswith(f"[audit] {name} is {value!r}; use {allowed}")
+    assert getattr(settings, name) == getattr(Settings(), name)
+
+
+def test_a_bad_table_name_sends_nothing_to_the_default_table():
+    settings = parse_settings({"snowflake_conn_id": "sf", "snowflake_table": "t; DROP TABLE t"}.get)
+    assert settings.snowflake_conn_id is None
+
+
+def test_the_declared_defaults_are_the_real_ones_and_are_documented():
+    declared = get_provider_info()["config"]["audit"]["options"]
+    assert parse_settings(lambda name: declared[name]["default"]) == Settings()
+    manual = (Path(__file__).parents[2] / "docs" / "configuration.md").read_text()
+    assert [option.name for option in OPTIONS if f"| `{option.name}` |" not in manual] == []
+
+
+@pytest.mark.parametrize(
+    "typed",
+    [
+        "a@example.com,b@example.com",
+        " A@Example.com ; b@example.com;",
+        "a@example.com b@example.com",
+        ["Ann <a@example.com>", '"Smith, B (b@old.example.com)" <B@example.com>', "a@example.com"],
+        '"a@example.com", "b@example.com"',
+        "['a@example.com', 'b@example.com']",
+        ("a@example.com (Ann)", "b@example.com\r\n"),
+    ],
+)
+def test_addresses_as_people_type_them(typed):
+    assert parse_addresses(typed) == ("a@example.com", "b@example.com")
+
+
+@pytest.mark.parametrize("typed", [None, "", "nobody", ["a@example.com", "{{ var.value.owner }}"]])
+def test_what_names_no_fixed_recipients(typed):
+    assert parse_addresses(typed) == ()
+
+
+def test_times_on_the_command_line():
+    week_ago = datetime.now(UTC) - timedelta(days=7)
+    for typed in ("7d", " 7 Days", "168H", "1w"):
+        assert abs(point_in_time(typed) - week_ago) < timedelta(minutes=1)
+    assert point_in_time("2026-03-01") == datetime(2026, 3, 1, tzinfo=UTC)
+    assert point_in_time("2026-03-01 02:00+02:00") == datetime(2026, 3, 1, tzinfo=UTC)
+    for typed in ("01/02/2026", "7", "99999999999d"):
+        with pytest.raises(ArgumentTypeError, match="such as 24h"):
+            point_in_time(typed)
+
+
+@pytest.mark.parametrize("module", ["policy", "provider", "cli.main"])
+def test_early_modules_import_neither_airflow_nor_other_libraries(module):
+    code = f"import sys; before = set(sys.modules); import airflow_audit_listener.{module}; print(*set(sys.modules) - before)"
+    loaded = subprocess.check_output([sys.executable, "-c", code], text=True).split()
+    outside = {name.partition(".")[0] for name in loaded} - sys.stdlib_module_names
+    assert {name for name in outside if not name.startswith("_")} <= {"airflow_audit_listener", "pluggy"}
+
+
+def test_the_task_api_is_harmless_outside_a_task():
+    import airflow_audit_listener as audit
+
+    audit.record(rows=1)
+    with audit.instrument_task_context({}) as span:
+        assert not span.is_recording()
+    assert audit.instrument_task(len)("abc") == 3

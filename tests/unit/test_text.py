@@ -1,0 +1,110 @@
+"""Redaction, limits and ids."""
+
+import json
+from importlib import import_module
+
+import pytest
+from hypothesis import given
+from hypothesis import strategies as st
+
+from airflow_audit_listener import ids
+from airflow_audit_listener.host import secrets
+from airflow_audit_listener.host.secrets import DROPPED, redact, redact_data
+from airflow_audit_listener.notes import MAX_BYTES, Note
+from airflow_audit_listener.task.errors import describe_error
+from airflow_audit_listener.text import cause_of, fit
+
+SECRET = "§ecret-§§§-value-§"
+ANY_TEXT = st.text(st.characters(exclude_categories=(), exclude_characters="§"))
+ANY_DATA = st.recursive(
+    st.none() | st.booleans() | st.integers() | st.floats() | ANY_TEXT | st.binary() | st.just(SECRET),
+    lambda inner: st.lists(inner) | st.dictionaries(ANY_TEXT | st.just(SECRET), inner),
+    max_leaves=12,
+)
+
+
+@pytest.fixture(scope="module", autouse=True)
+def _masked():
+    import_module(secrets._MASKERS[0])._secrets_masker().add_mask(SECRET)
+
+
+@given(ANY_TEXT, st.integers(10, 60))
+def test_any_text_becomes_storable_within_its_limit(text, limit):
+    fitted = fit(text, limit)
+    assert len(fitted.encode()) <= limit
+    assert "\x00" not in fitted
+    assert fit(fitted, limit) == fitted
+
+
+@given(ANY_TEXT, ANY_TEXT, st.integers(10, 60))
+def test_no_part_of_a_secret_survives_a_cut(before, after, limit):
+    assert "§" not in redact(before + SECRET + after, limit)
+
+
+@pytest.mark.parametrize("offset", range(0, len(SECRET), 5))
+def test_nor_the_edge_of_what_is_searched_when_masking_shrinks_the_text(offset):
+    assert "§" not in redact("x" * offset + SECRET * 50_000, 30_000)
+
+
+@given(ANY_DATA)
+def test_any_value_becomes_strict_json_with_no_secret(value):
+    encoded = json.dumps(redact_data(value), allow_nan=False, ensure_ascii=False).encode()
+    assert "§".encode() not in encoded
+
+
+def test_text_that_cannot_be_redacted_is_dropped(monkeypatch):
+    monkeypatch.setattr(secrets, "_MASKERS", ["airflow.no_such_masker"])
+    assert redact(SECRET) == DROPPED
+
+
+def test_a_password_in_a_uri_is_hidden_even_if_airflow_never_saw_it():
+    assert redact("at postgres://etl:p%40ss@db:5432/x") == "at postgres://etl:***@db:5432/x"
+
+
+def test_errors_that_cannot_be_printed_or_that_cause_themselves():
+    class Unprintable(Exception):
+        def __str__(self):
+            raise RuntimeError
+
+    error = Unprintable()
+    error.__cause__ = error
+    assert describe_error(error)["error_message"] == DROPPED
+
+
+def test_a_hand_over_keeps_to_its_limit_and_names_what_it_cut():
+    facts = {str(number): "😀" * 250 for number in range(100)}
+    note = Note("end", error_message='"' * 4000, details={"facts": facts, "query_ids": ["q"]})
+    assert len(note.encode().encode()) <= MAX_BYTES
+    decoded = Note.decode(note.encode())
+    assert decoded.details == {"query_ids": ["q"], "cut": ["facts"]}
+    assert decoded.error_message == note.error_message
+
+
+@given(st.sampled_from(list(vars(Note("end")))), ANY_DATA)
+def test_a_forged_hand_over_is_refused_or_storable(field, value):
+    note = Note.decode(json.dumps(vars(Note("end")) | {field: value}, default=str))
+    if note:
+        assert b"\\u0000" not in json.dumps(vars(note), allow_nan=False, ensure_ascii=False).encode()
+        assert all(isinstance(text, str | None) for text in (note.error_type, note.error_message))
+
+
+def test_one_outage_is_one_cause():
+    messages = [
+        "query 01b2c3d4-0000-4e5f-8a9b-0c1d2e3f4a5b on 10.0.0.7:443 failed after 30.5 s (req 9fa3c1d)",
+        "query ffb2c3d4-aaaa-4e5f-8a9b-0c1d2e3f4a5c on 10.0.3.21:443 failed after 2 s (req 00e41b7)",
+    ]
+    assert len({cause_of("Error", message, "a.py:f") for message in messages}) == 1
+    assert cause_of("Error", "disk full", "a.py:f") != cause_of("Error", "disk full", "b.py:f")
+
+
+NAMES = st.text("ab_/", max_size=3)
+IDENTITY = st.tuples(NAMES, NAMES, NAMES, NAMES, st.integers(-1, 2), st.integers(0, 2), NAMES)
+
+
+@given(IDENTITY, IDENTITY)
+def test_attempt_ids_are_equal_only_for_the_same_attempt(one, other):
+    assert (ids.attempt_id(*one) == ids.attempt_id(*other)) == (one == other)
+
+
+def test_ids_never_change_between_releases():
+    assert ids.attempt_id("airflow", "d", "r", "t", -1, 1, 7) == "6eee69ff396ff56aab923bc27e2c5c3e"
