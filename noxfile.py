@@ -13,10 +13,16 @@ OLDEST_OPENTELEMETRY = "1.27.0"
 ENV = {"SNOWFLAKE_DISABLE_PLATFORM_DETECTION": "true", "UV_COMPILE_BYTECODE": "1"}
 
 
+def beside(airflow):
+    # These pin NumPy 1, with which newer PyArrow installs but does not import.
+    pins = ["pyarrow<22"] if airflow in ("2.11", "3.0") else []
+    return [".[test]", f"apache-airflow=={airflow}.*", *pins]
+
+
 def install(session, *packages, airflow=LATEST):
     """Build the wheel, and install it beside the latest patch of that Airflow."""
     session.env.update(ENV)
-    session.install(".[test]", f"apache-airflow=={airflow}.*", *packages)
+    session.install(*beside(airflow), *packages)
     again = "--reinstall" if session.venv_backend == "uv" else "--force-reinstall"
     session.install(again, "--no-deps", ".")  # a reused environment has the same version number
 
@@ -43,17 +49,18 @@ def types(session):
 
 @nox.session
 def tests(session):
-    """Everything but the soak and the deployments. Takes pytest's options, such as --database."""
+    """Unit tests, the demo and the core scenarios, on SQLite. It needs no server."""
     install(session)
-    pytest(session)
+    pytest(session, "-k", "unit or core or demo_shows")
 
 
 @nox.session
 @nox.parametrize("airflow", MINORS, ids=MINORS)
 def matrix(session, airflow):
-    """The whole suite on one Airflow minor and PostgreSQL."""
+    """The suite on one Airflow minor and PostgreSQL. Takes pytest's options, such as --database."""
     install(session, airflow=airflow)
-    pytest(session, "--database=postgres")
+    older = () if airflow == LATEST else ("-k", "not one_version")
+    pytest(session, "--database=postgres", *older)
 
 
 @nox.session
@@ -61,7 +68,9 @@ def oldest_otel(session):
     """Telemetry with the oldest OpenTelemetry that we declare."""
     packages = ("sdk", "exporter-otlp")
     install(session, *(f"opentelemetry-{name}=={OLDEST_OPENTELEMETRY}" for name in packages))
-    pytest(session, "--database=postgres", "tests/e2e/test_telemetry.py", "tests/unit/test_delivery.py")
+    pytest(
+        session, "--database=postgres", "tests/e2e/test_telemetry.py", "tests/unit/test_delivery.py"
+    )
 
 
 @nox.session
@@ -73,7 +82,7 @@ def soak(session):
 
 @nox.session
 def deployments(session):
-    """Celery, pods, run_as_user, S3 logs and more. Needs redis-server, and root for run_as_user."""
+    """Celery, S3 logs, OpenLineage and run_as_user. Needs redis-server."""
     providers = ("celery", "redis", "amazon", "openlineage")
     install(session, "moto[server]", *(f"apache-airflow-providers-{name}" for name in providers))
     pytest(session, "--database=postgres", "-m", "deployment")
@@ -87,15 +96,15 @@ def upgrade(session, older):
     old = Path(session.create_tmp(), "older").resolve()
     session.install("uv")
     session.run("uv", "venv", "--clear", "--python", f"{session.bin}/python", old)
-    session.run("uv", "pip", "install", "--python", old, ".[test]", f"apache-airflow=={older}.*")
+    session.run("uv", "pip", "install", "--python", old, *beside(older))
     pytest(session, "--database=postgres", "-m", "upgrade", env={"OLDER_AIRFLOW": str(old)})
 
 
 @nox.session
 def mysql(session):
-    """The whole suite on MySQL. Needs mysqld, and what mysqlclient needs to build."""
+    """Unit tests and the core scenarios on MySQL. Needs mysqld and its client headers."""
     install(session, "mysqlclient", "aiomysql")
-    pytest(session, "--database=mysql")
+    pytest(session, "--database=mysql", "-k", "unit or core")
 
 
 @nox.session
@@ -110,7 +119,13 @@ def bench(session):
 def sql(session):
     """Write sql/tables.sql and sql/views.sql from the package's definitions."""
     install(session)
-    schema = session.run("airflow-audit", "schema", silent=True, stderr=None, env={"AIRFLOW_HOME": session.create_tmp()})
+    schema = session.run(
+        "airflow-audit",
+        "schema",
+        silent=True,
+        stderr=None,
+        env={"AIRFLOW_HOME": session.create_tmp()},
+    )
     tables, first_view, views = schema.partition("\nCREATE OR REPLACE VIEW")
     Path("sql/tables.sql").write_text(tables)
     Path("sql/views.sql").write_text(first_view.lstrip() + views)

@@ -40,6 +40,9 @@ def prepare() -> None:
 
 
 def put(dag_id: str, run_id: str, key: str, note: Note) -> None:
+    from .host.database import engine  # not in tasks, which have no use for it
+
+    engine()  # while this process is sure to have one
     _waiting.append((dag_id, run_id, key, note))
     if _writing.acquire(blocking=False):
         # Short-lived and no daemon, so that a command such as `dags test` waits for it.

@@ -25,6 +25,7 @@ class Note:
     error_message: str | None = None
     error_site: str | None = None
     traceback: str | None = None
+    wall_sec: float | None = None
     cpu_sec: float | None = None
     peak_rss_mb: float | None = None
     details: dict[str, Any] = field(default_factory=dict)
@@ -58,7 +59,7 @@ class Note:
             values: dict[str, Any] = {}
             for name, limit in _TEXT_LIMITS.items():
                 values[name] = fit(data[name], limit) if data[name] else None
-            for name in ("cpu_sec", "peak_rss_mb"):
+            for name in ("wall_sec", "cpu_sec", "peak_rss_mb"):
                 values[name] = None if data[name] is None else _storable(float(data[name]))
             for name in ("details", "span"):
                 values[name] = _storable(dict(data[name]))

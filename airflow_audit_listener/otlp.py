@@ -109,18 +109,23 @@ def resource(namespace: str, name: str) -> "Resource":
     return Resource(ours).merge(OTELResourceDetector().detect())
 
 
-class _Complaints(logging.Handler):
-    """An exporter returns only FAILURE; the reason is in what it logs."""
-
-    def __init__(self) -> None:
-        super().__init__(logging.WARNING)
-        self.current = threading.local()
-
-    def emit(self, record: logging.LogRecord) -> None:
-        getattr(self.current, "heard", []).append(record.getMessage())
+_this_export = threading.local()
 
 
-_complaints = _Complaints()
+def _overhear(record: logging.LogRecord) -> bool:
+    """An exporter returns only FAILURE; the reason is in what it logs. We report that ourselves."""
+    heard = getattr(_this_export, "heard", None)
+    if heard is not None and record.levelno >= logging.WARNING:
+        heard.append(record.getMessage())
+    return heard is None
+
+
+def _listen_to_exporters() -> None:
+    for name in list(logging.root.manager.loggerDict):
+        if name.startswith("opentelemetry.exporter.otlp."):
+            filters = logging.getLogger(name).filters
+            if _overhear not in filters:
+                filters.insert(0, _overhear)  # before the SDK's own, which drops repeats
 
 
 class Exporter:
@@ -140,14 +145,14 @@ class Exporter:
             compression=compression.Gzip if gzip else compression.NoCompression,
         )
         self.description = f"{protocol} to {_setting(signal, 'ENDPOINT')}"
-        logging.getLogger("opentelemetry.exporter.otlp").addHandler(_complaints)
+        _listen_to_exporters()
 
     def export(self, batch: Any, deadline: float | None = None) -> None:
         heard: list[str] = []
         timeout = deadline or self.timeout
 
         def call() -> bool:
-            _complaints.current.heard = heard
+            _this_export.heard = heard
             exporter = self._open(timeout=timeout)
             try:
                 return bool(exporter.export(batch).name == "SUCCESS")

@@ -91,13 +91,18 @@ def one_huge_run(new_site):
                 for step in steps:
                     site.sql(step, run=f"huge{number}-1", batch=batch, note=Note("end").encode())
                 time.sleep(1)
-            site.sql("UPDATE dag_run SET state = 'success', end_date = now() WHERE state = 'running'")
+            site.sql(
+                "UPDATE dag_run SET state = 'success', end_date = now() WHERE state = 'running'"
+            )
             ends = "SELECT 1 FROM audit_event WHERE task_id IS NULL AND phase = 'END'"
             wait_until(lambda: len(site.sql(ends)) == number, "the run's END")  # noqa: B023
             site.wait_for_delivery()
             events = site.sql("SELECT COUNT(*) FROM audit_event")[0][0]
             print(f"after {events:,} events: {footprint(courier)}", flush=True)
-        print("10,000 mapped attempts, lag (phase, mean s, most s):", site.sql(LAG, dag_id="no_ops_12"))
+        print(
+            "10,000 mapped attempts, lag (phase, mean s, most s):",
+            site.sql(LAG, dag_id="no_ops_12"),
+        )
 
 
 def idle(new_site):
@@ -120,4 +125,6 @@ def idle(new_site):
             cpu, rows = sum(courier.cpu_times()[:2]), site.sql(scanned)[0][0]
             time.sleep(60)
             share, rows = (sum(courier.cpu_times()[:2]) - cpu) / 60, site.sql(scanned)[0][0] - rows
-            print(f"idle with {size} attempts: {share:.2%} of a core, {footprint(courier)}, {rows} rows read a minute")
+            print(
+                f"idle with {size} attempts: {share:.2%} of a core, {footprint(courier)}, {rows} rows read a minute"
+            )

@@ -92,9 +92,14 @@ def drain(new_site):
                 time.sleep(0.5)
             taken = time.perf_counter() - started
             tables = ("ops.pipeline_audit_log", "ops.pipeline_run_log")
-            counts = (site.warehouse.query(f"SELECT COUNT(*) AS n FROM {table}") for table in tables)
+            counts = (
+                site.warehouse.query(f"SELECT COUNT(*) AS n FROM {table}") for table in tables
+            )
             assert sum(count[0]["n"] for count in counts) == size
-            print(f"{size:,} events: {taken:.0f} s, {size / taken:,.0f} rows/s, peak {max(memory):.0f} MiB", flush=True)
+            print(
+                f"{size:,} events: {taken:.0f} s, {size / taken:,.0f} rows/s, peak {max(memory):.0f} MiB",
+                flush=True,
+            )
 
 
 def answers(new_site):
@@ -117,15 +122,36 @@ def time_answers(site, size):
     site.sql(FILL_RUNS)
     site.sql(FILL_DAGS)
     site.sql("VACUUM ANALYZE")
-    print(f"-- {size:,} rows\nreports, start-up aside:", site.run(sys.executable, "-c", TIME_REPORTS).stdout.splitlines()[-1])
+    print(
+        f"-- {size:,} rows\nreports, start-up aside:",
+        site.run(sys.executable, "-c", TIME_REPORTS).stdout.splitlines()[-1],
+    )
     site.start_api()
     site.wait_for_api()
-    routes = ("/", "/?since=7d", "/?since=30d", "/dags/dag_1", "/dags/dag_1/runs/run_1", "/dags/dag_0/runs/huge_1")
+    routes = (
+        "/",
+        "/?since=7d",
+        "/?since=30d",
+        "/dags/dag_1",
+        "/dags/dag_1/runs/run_1",
+        "/dags/dag_0/runs/huge_1",
+    )
     print("pages:", ", ".join(f"{route} {seconds(lambda r=route: page(r))}" for route in routes))
     start_courier(site)
     wait_until(lambda: site.audit("flush", check=False).returncode == 0, "a flush")
-    lines = ["--help", "status", "doctor", "schema", "flush", "verify", f"report {next(iter(REPORTS))} --format csv"]
+    lines = [
+        "--help",
+        "status",
+        "doctor",
+        "schema",
+        "flush",
+        "verify",
+        f"report {next(iter(REPORTS))} --format csv",
+    ]
     print("commands:", ", ".join(f"{line} {seconds(lambda c=line: command(c))}" for line in lines))
     add_runs(site, "old-", size // 1000, 20, days_ago=40)
     for line in ("backfill --since 60d", "prune --before 15d"):
-        print(f"{line}: {seconds(lambda c=line: print(site.audit(*c.split()).stdout.strip(), end=' '), 1)}", flush=True)
+        print(
+            f"{line}: {seconds(lambda c=line: print(site.audit(*c.split()).stdout.strip(), end=' '), 1)}",
+            flush=True,
+        )

@@ -36,7 +36,9 @@ if __name__ == "__main__":
             here = Path(__file__).parent
             (site.home / "plugins").mkdir()
             (site.home / "plugins" / "probe.py").symlink_to(here / "in_airflow" / "probe.py")
-            (site.home / "dags" / "dags.py").write_text((here / "in_airflow" / "dags.py").read_text())
+            (site.home / "dags" / "dags.py").write_text(
+                (here / "in_airflow" / "dags.py").read_text()
+            )
             site.env["AIRFLOW__OPENLINEAGE__DISABLED"] = "True"
             site.emulator = emulator
             return site

@@ -65,7 +65,10 @@ def per_attempt(new_site):
             "ours-sinks-hung": {},
             "callbacks": OFF,
             "openlineage": OFF
-            | {"AIRFLOW__OPENLINEAGE__DISABLED": "False", "AIRFLOW__OPENLINEAGE__TRANSPORT": transport},
+            | {
+                "AIRFLOW__OPENLINEAGE__DISABLED": "False",
+                "AIRFLOW__OPENLINEAGE__TRANSPORT": transport,
+            },
             "native-tracing": OFF | {"AIRFLOW__TRACES__OTEL_ON": "True"},
             "airflow-otel": OFF | http.env,
         }
@@ -93,7 +96,11 @@ def per_attempt(new_site):
     print("nothing: wall {:.1f} ms, CPU {:.1f} ms, peak {:.1f} MiB. Added medians:".format(*base))
     for name, rows in list(samples.items())[1:]:
         added = [median(c) - b for c, b in zip(zip(*rows, strict=True), base, strict=True)]
-        print("{:16} wall {:+7.1f} ms  CPU {:+7.1f} ms  peak {:+6.1f} MiB  n={}".format(name, *added, len(rows)))
+        print(
+            "{:16} wall {:+7.1f} ms  CPU {:+7.1f} ms  peak {:+6.1f} MiB  n={}".format(
+                name, *added, len(rows)
+            )
+        )
     print("delivered:", delivered)
 
 
@@ -106,7 +113,9 @@ def parse_time(new_site):
 
 
 def makespan(new_site):
-    with new_site(AIRFLOW__CORE__PARALLELISM="4", AIRFLOW__AUDIT__SNOWFLAKE_FLUSH_INTERVAL="900") as site:
+    with new_site(
+        AIRFLOW__CORE__PARALLELISM="4", AIRFLOW__AUDIT__SNOWFLAKE_FLUSH_INTERVAL="900"
+    ) as site:
         site.prepare()
         site.start_api()
         site.wait_for_api()
@@ -114,4 +123,6 @@ def makespan(new_site):
         for number, name in enumerate(["nothing", "ours", "ours", "nothing"]):
             env = OFF if name == "nothing" else {}
             taken[name].append(round(run_with(site, "no_ops_500", f"r{number}", **env), 1))
-    print(f"500 no-op tasks: {dict(taken)} s, {sum(taken['ours']) / sum(taken['nothing']) - 1:+.1%}")
+    print(
+        f"500 no-op tasks: {dict(taken)} s, {sum(taken['ours']) / sum(taken['nothing']) - 1:+.1%}"
+    )

@@ -153,6 +153,7 @@ WHERE t.slowness = 1 AND r.phase = 'END';
 
 CREATE OR REPLACE VIEW ops.pipeline_regressions COPY GRANTS AS
 -- Each map index is compared with itself in earlier runs, in the order that they ended.
+-- Less than a second more is noise.
 WITH compared AS (
     SELECT
         e.*,
@@ -183,7 +184,7 @@ FROM compared
 WHERE
     compared_with >= 3
     AND duration_sec > 1.5 * usual_sec
-    AND duration_sec - usual_sec >= 1  -- less than a second is noise;
+    AND duration_sec - usual_sec >= 1;
 
 CREATE OR REPLACE VIEW ops.pipeline_running COPY GRANTS AS
 -- Overdue: past three times the usual duration, and by at least ten seconds.

@@ -46,7 +46,14 @@ def new_site(database, emulator, tmp_path_factory):
     """Makes an Airflow with the given DAG files and environment, and its own receivers."""
     from harness.site import Site
 
-    def make(*dag_files, **env):
-        return Site(tmp_path_factory.mktemp("site"), database, emulator, dag_files, env)
+    template = None
+    if database.copies:  # migrate once
+        empty = Site(tmp_path_factory.mktemp("template"), database, emulator, (), {})
+        empty.migrate()
+        template = empty.database_url
+
+    def make(*dag_files, migrated=True, **env):
+        home = tmp_path_factory.mktemp("site")
+        return Site(home, database, emulator, dag_files, env, template if migrated else None)
 
     return make

@@ -34,10 +34,10 @@ def run(args: Namespace) -> int:
     for number in (signal.SIGINT, signal.SIGTERM, signal.SIGHUP):
         signal.signal(number, _interrupt)
     with ExitStack() as stack:
-        home = Path(stack.enter_context(TemporaryDirectory(prefix="airflow-audit-demo-")))
+        home = Path(stack.enter_context(TemporaryDirectory(prefix="demo")))
         collector, mailbox = stack.enter_context(Collector()), stack.enter_context(Mailbox())
         airflow = stack.enter_context(Sandbox(home, Path(__file__).parents[1] / "demo" / "dags"))
-        airflow.env |= collector.env | mailbox.env
+        airflow.env |= collector.env | mailbox.env | {"TMPDIR": str(home)}
         progress("Setting up a throwaway Airflow on SQLite")
         airflow.prepare()
         progress("Starting the scheduler, which starts the courier")

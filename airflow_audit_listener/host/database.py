@@ -11,6 +11,11 @@ __all__ = ["SCHEMA", "UtcDateTime", "engine"]
 SCHEMA = option("database", "sql_alchemy_schema") or None
 
 
+_engine: Engine
+
+
 def engine() -> Engine:
-    shared: Engine = settings.engine
-    return shared
+    """Airflow's own. Airflow 2's DAG processor unsets it before it exits, so the last is kept."""
+    global _engine
+    _engine = settings.engine or _engine
+    return _engine

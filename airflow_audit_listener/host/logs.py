@@ -148,7 +148,9 @@ def _tail(reader: Any, attempt: dict[str, Any]) -> Tail:
 def _lines(chunks: Any) -> Iterator[str]:
     if VERSION < (3, 0):
         for _host, text in chunks[0]:
-            yield from text[-_FILE_TAIL_BYTES:].splitlines()
+            # Indented lines are tracebacks, which would fill the tail. The mail has its own.
+            lines = text[-_FILE_TAIL_BYTES:].splitlines()
+            yield from (line for line in lines if not line.startswith("  "))
         return
     for entry in chunks:
         stamp = f"{entry.timestamp:%H:%M:%S} " if entry.timestamp else ""

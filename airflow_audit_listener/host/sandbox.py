@@ -36,7 +36,7 @@ def is_listening(port: int) -> bool:
         return client.connect_ex(("127.0.0.1", port)) == 0
 
 
-def wait_until(condition: Callable[[], T | None], what: str, seconds: float = 180) -> T:
+def wait_until(condition: Callable[[], T | None], what: str, seconds: float = 100) -> T:
     deadline = time.monotonic() + seconds
     while not (result := condition()):
         if time.monotonic() > deadline:

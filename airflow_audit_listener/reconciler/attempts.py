@@ -104,7 +104,7 @@ class Attempts:
             hooked=bool(case.note("hint")),
             will_retry=False if state == "failed" else None,
             context=self._addressing(case, state, final=True),
-            **blame.by_hand(mark, state)._asdict(),
+            **blame.of_change(case, mark, state)._asdict(),
         )
 
     def _blank(self, case: Case) -> Event:

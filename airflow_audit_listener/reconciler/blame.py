@@ -58,6 +58,14 @@ def by_hand(mark: Action | None, state: str) -> Verdict:
     return Verdict(actor=actor)
 
 
+def of_change(case: Case, mark: Action | None, state: str) -> Verdict:
+    """The state of an attempt that had ended has changed."""
+    if mark or state != "failed":
+        return by_hand(mark, state)
+    said = next((note.error_message for note in reversed(case.notes) if note.kind == "hint"), None)
+    return Verdict("FailedByAirflow", said or "Its state was changed to failed after it had ended")
+
+
 def of_attempt(view: RunView, case: Case, started_at: datetime | None) -> Verdict:
     attempt, own = case.attempt, case.note("end")
     assert attempt.outcome

@@ -2,8 +2,8 @@
 
 from collections import defaultdict
 from collections.abc import Iterator, Sequence
-from dataclasses import dataclass
-from datetime import datetime
+from dataclasses import dataclass, replace
+from datetime import datetime, timedelta
 
 from .. import ids
 from ..facts import Attempt, RunView
@@ -39,6 +39,8 @@ def match(view: RunView, ledger: Ledger) -> Iterator[Case]:
     latest: dict[object, Case] = {}
     earlier_starts: dict[object, set[datetime | None]] = defaultdict(set)
     for attempt in view.attempts:
+        notes = view.notes.get(attempt.note_key, ())
+        attempt = _with_start(attempt, notes)
         place = (attempt.task_id, attempt.map_index, attempt.try_number)
         # Without an id on both sides (Airflow 2, or an upgrade from it) the place alone decides.
         same = (
@@ -56,6 +58,14 @@ def match(view: RunView, ledger: Ledger) -> Iterator[Case]:
             own_process = attempt.had_process and attempt.started_at not in earlier_starts[position]
             ran = attempt.active or own_process
         earlier_starts[position].add(attempt.started_at)
-        notes = view.notes.get(attempt.note_key, ())
         latest[position] = Case(attempt, attempt_id, notes, ran, latest.get(position))
         yield latest[position]
+
+
+def _with_start(attempt: Attempt, notes: Sequence[Note]) -> Attempt:
+    """Airflow 2 stores no start under `dags test`, so it is counted back from the end."""
+    seconds = next((note.wall_sec for note in notes if note.kind == "end"), None)
+    if attempt.started_at or not attempt.ended_at or seconds is None or not 0 <= seconds < 1e8:
+        return attempt
+    started_at = attempt.ended_at - timedelta(seconds=seconds)
+    return replace(attempt, started_at=started_at, had_process=True)

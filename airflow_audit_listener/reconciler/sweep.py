@@ -49,7 +49,8 @@ class Sweeper:
             self._watching_since = state.watching_since
             self._swept_at = watched_from(state)
             self._newest_id = runs.newest_id(db)
-            self._again = runs.changed_since(db, self._swept_at) | store.open_runs(db)
+            self._begun = store.open_runs(db)  # seen through, even if excluded since
+            self._again = runs.changed_since(db, self._swept_at) | self._begun
 
     def sweep(self) -> bool:
         """Returns whether any run is going."""
@@ -100,7 +101,7 @@ class Sweeper:
 
     def _reconcile(self, ref: RunRef, unfinished: dict[RunRef, Hashable]) -> None:
         look_again = False
-        if self._settings.audits(ref.dag_id):
+        if self._settings.audits(ref.dag_id) or ref in self._begun:
             terms = Terms(self._settings, now(), self._watching_since)
             outcome = reconcile(ref, terms, self._holder)
             look_again = outcome.waiting or (outcome.is_open and ref not in unfinished)

@@ -4,6 +4,7 @@ import logging
 import os
 import resource
 import sys
+import time
 from contextlib import ExitStack
 from typing import Any
 
@@ -28,6 +29,7 @@ class Attempt:
         self.id, self.trace = hooks.identify(ti)
         self.facts: dict[str, Any] = {}
         self.cleanup = ExitStack()
+        self._began = time.monotonic()
         self._cpu_before = _usage()[0]
         sampled = self.trace.sampled
         if sampled is None:
@@ -41,6 +43,7 @@ class Attempt:
         if self.facts:
             details["facts"] = self.facts
         return {
+            "wall_sec": round(time.monotonic() - self._began, 3),
             "cpu_sec": round(cpu_sec - self._cpu_before, 3),
             "peak_rss_mb": round(peak_rss_mb, 1),
             "details": redact_data(details),

@@ -48,9 +48,9 @@ with new_dag("leaks"):
 
     in_chain(), in_facts(), in_spans(), across_the_cut.expand(before=[980, 3980])
 
-with new_dag("d" * 250):
+with new_dag("d" * 240):  # Airflow 2 adds a prefix, within the same limit of 250
 
-    @task(task_id="t" * 240)
+    @task(task_id="t" * 250)
     def awkward():
         record(text=AWKWARD, nan=float("nan"), huge=10**400, odd=object)
         raise ValueError(AWKWARD.replace("\ud800", "\x07"))  # Airflow dies logging a surrogate

@@ -1,4 +1,4 @@
-import multiprocessing
+import os
 import sys
 
 import kit
@@ -39,17 +39,14 @@ with new_dag("inside"):
                 get_meter().create_counter("orders").add(5)
                 library_counter.add(2)
 
-    def in_child():
-        library_tracer.start_span("in the child").end()
-
     @task
     def forks():
         for _ in range(300):  # enough for an export before the fork
             library_tracer.start_span("before the fork").end()
-        child = multiprocessing.get_context("fork").Process(target=in_child)
-        child.start()
-        child.join()
-        assert child.exitcode == 0
+        if not (child := os.fork()):
+            library_tracer.start_span("in the child").end()
+            os._exit(0)
+        assert os.waitpid(child, 0)[1] == 0
 
     @task
     def own_provider():

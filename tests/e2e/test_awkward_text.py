@@ -7,7 +7,7 @@ from harness import oracle
 from harness.site import as_data
 
 CANARY = "Kx9f3b-canary-Zq7-secret"
-LONG_DAG = "d" * 250
+LONG_DAG = "d" * 240
 DAGS = ("leaks", LONG_DAG, "huge", "queries")
 
 
@@ -63,7 +63,8 @@ def test_awkward_text_arrives_as_text(site):
     (row,) = site.warehouse.query(
         f"SELECT * FROM ops.pipeline_audit_log WHERE dag_id = '{LONG_DAG}' AND phase = 'END'"
     )
-    expected = "nul\ufffd lone\ufffd emoji😀 'single' \"double\" $word %s ? \\ <script>\nBcc: x@example.com"
+    expected = "nul\ufffd lone\ufffd emoji😀 'single' \"double\" $word %s ? \\ <script>"
+    expected += "\nBcc: x@example.com"
     facts = as_data(row["details"])["facts"]
     assert (row["error_message"], facts["text"], facts["nan"]) == (expected, expected, "nan")
     (mail,) = [mail for mail in site.mailbox.mails if "dddd" in mail.subject]

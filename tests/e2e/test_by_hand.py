@@ -88,10 +88,11 @@ def test_a_cleared_run_that_fails_again_is_a_new_linked_trace_and_is_mailed_agai
 def test_a_running_task_that_is_cleared_ends_and_is_not_mailed(site):
     start(site, "clear_running")
     site.clear("clear_running", "waits", user="bob")
-    site.wait_for_story(
-        "clear_running", "waits", "1 FAILED+retry" if VERSION < (3, 0) else "2 RUNNING"
-    )
+    wait_until(lambda: "1 FAILED+retry" in site.story("clear_running")["waits"], "try 1 to end")
     site.open_gate("clear_running")
+    if VERSION < (3, 0):  # its API leaves the task running, to pass or to be failed as a zombie
+        site.wait_for_runs("clear_running")
+        return
     site.wait_for_story("clear_running", "after", RAN)
     site.wait_for_runs("clear_running", ends=2 if VERSION >= (3, 2) else 1)
     assert site.story("clear_running")["waits"].startswith("1 RUNNING, 1 FAILED+retry")

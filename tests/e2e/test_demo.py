@@ -7,6 +7,7 @@ import sysconfig
 from pathlib import Path
 
 import psutil
+import pytest
 from harness.receivers import Collector
 
 COMMAND = [str(Path(sysconfig.get_path("scripts"), "airflow-audit")), "demo"]
@@ -25,6 +26,7 @@ def test_the_demo_shows_rows_traces_and_mail_and_ignores_the_users_settings(tmp_
     assert "6 tasks failed" in (left / "mail.html").read_text()
 
 
+@pytest.mark.one_version
 def test_ctrl_c_cleans_up(tmp_path):
     env = os.environ | {"TMPDIR": str(tmp_path)}
     with subprocess.Popen(COMMAND, env=env, stdout=subprocess.PIPE, text=True) as demo:

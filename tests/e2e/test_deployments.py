@@ -49,7 +49,9 @@ def celery(new_site):
         "AIRFLOW__SCHEDULER__TASK_INSTANCE_HEARTBEAT_TIMEOUT": "30",
     }
     with new_site("simple", **env) as site:
-        site.start("redis", "redis-server", "--bind", "127.0.0.1", "--port", str(port), "--save", "")
+        site.start(
+            "redis", "redis-server", "--bind", "127.0.0.1", "--port", str(port), "--save", ""
+        )
         yield site.up()
 
 
@@ -81,17 +83,23 @@ def test_a_fresh_interpreter_with_a_read_only_home_and_logs_in_s3(celery):
     site.start("s3", "moto_server", "-H", "127.0.0.1", "-p", str(port))
     wait_until(lambda: is_listening(port), "moto")
     s3 = {"endpoint_url": f"http://127.0.0.1:{port}", "region_name": "us-east-1"}
-    boto3.client("s3", aws_access_key_id="test", aws_secret_access_key="test", **s3).create_bucket(Bucket="logs")
+    boto3.client("s3", aws_access_key_id="test", aws_secret_access_key="test", **s3).create_bucket(
+        Bucket="logs"
+    )
     site.env |= {
         "AWS_EC2_METADATA_DISABLED": "true",
-        "AIRFLOW_CONN_S3": json.dumps({"conn_type": "aws", "login": "test", "password": "test", "extra": s3}),
+        "AIRFLOW_CONN_S3": json.dumps(
+            {"conn_type": "aws", "login": "test", "password": "test", "extra": s3}
+        ),
         "AIRFLOW__LOGGING__REMOTE_LOGGING": "True",
         "AIRFLOW__LOGGING__REMOTE_BASE_LOG_FOLDER": "s3://logs/airflow",
         "AIRFLOW__LOGGING__REMOTE_LOG_CONN_ID": "s3",
     }
     site.kill("scheduler")
     site.start_scheduler()
-    start_worker(site, "pod", HOME="/proc", AIRFLOW__CORE__EXECUTE_TASKS_NEW_PYTHON_INTERPRETER="True")
+    start_worker(
+        site, "pod", HOME="/proc", AIRFLOW__CORE__EXECUTE_TASKS_NEW_PYTHON_INTERPRETER="True"
+    )
     site.trigger("bad")
     assert_complete(site, "bad")
     assert site.end_of("bad", "breaks").error_type == "ValueError"
@@ -104,7 +112,7 @@ def test_run_as_user(new_site):
         pytest.skip("needs root and sudo")
     with new_site("elsewhere") as site:
         site.prepare()
-        for folder in (*site.home.parents[:3], site.home):
+        for folder in site.home.parents[:2]:  # pytest makes its folders private
             folder.chmod(folder.stat().st_mode | 0o005)
         site.run("chmod", "-R", "a+rwX", str(site.home))
         site.env["PYTHONDONTWRITEBYTECODE"] = "1"

@@ -35,7 +35,8 @@ def site(new_site):
         else:
             site.run("airflow", "dags", "backfill", "daily", "-s", dates[0], "-e", dates[1])
         if "approval" in dags:
-            waiting = "SELECT 1 FROM task_instance WHERE task_id = 'approve' AND state IN ('deferred', 'awaiting_input')"
+            waiting = "SELECT 1 FROM task_instance WHERE task_id = 'approve' "
+            waiting += "AND state IN ('deferred', 'awaiting_input')"
             wait_until(lambda: site.sql(waiting), "the approval to wait")
             site.wait_for_story("approval", "approve", "1 RUNNING")
             path = "/dags/approval/dagRuns/r1/taskInstances/approve/-1/hitlDetails"
@@ -110,7 +111,8 @@ def test_setup_and_teardown(site):
 
 def test_a_timed_out_run_closes_its_tasks_and_tells_their_recipients(site):
     story = site.story("times_out")
-    assert (story["slow"], story["never"]) == ("1 RUNNING, 1 SKIPPED", "0 SKIPPED")
+    assert story["slow"] == "1 RUNNING, 1 SKIPPED"
+    assert story.get("never") in ("0 SKIPPED", None)  # older versions leave it with no state
     assert site.end_of("times_out").error_type == "RunTimedOut"
     assert site.end_of("times_out", "slow").error_type == "RunTimedOut"
     (mail,) = site.mailbox.about("times_out", to="slow@example.com")

@@ -64,11 +64,7 @@ class TestOneSite:
 
     def test_tasks_that_we_do_not_serve_keep_airflows_mail(self, site):
         native = {mail.to[0] for mail in site.mailbox.native("audiences")}
-        assert native - {"templated@example.com"} <= {
-            "retry@example.com",
-            "{{ 'templated' }}@example.com",
-        }
-        assert "retry@example.com" in native
+        assert {to for to in native if "templated" not in to} == {"retry@example.com"}
         wait_until(lambda: site.mailbox.native("tmp_excluded"), "Airflow's own mail")
         assert (site.events("tmp_excluded"), site.mailbox.about("tmp_excluded")) == ([], [])
 
@@ -104,6 +100,7 @@ class TestOneSite:
         assert len(site.mailbox.about("audiences", to="gone@example.com")) == 1
 
 
+@pytest.mark.one_version
 def test_with_the_plugin_off_forty_failures_are_forty_mails(new_site):
     with new_site("mail", AIRFLOW__AUDIT__ENABLED="false") as site:
         site.up().trigger("forty")
@@ -112,6 +109,7 @@ def test_with_the_plugin_off_forty_failures_are_forty_mails(new_site):
         assert site.events() == []
 
 
+@pytest.mark.one_version
 def test_a_long_run_is_mailed_early_and_followed_up_only_if_more_failed(new_site):
     with new_site("mail", AIRFLOW__AUDIT__EMAIL_HOLD="2") as site:
         wait_for_heartbeat(site.up())
@@ -142,7 +140,7 @@ def test_muting_fails_open_with_no_courier_and_with_a_stopped_one(new_site):
         site.start("courier", "airflow-audit", "courier")
         wait_for_heartbeat(site)
         site.trigger("bad", run_id="r2")
-        wait_until(lambda: any(" r2: " in m.subject for m in site.mailbox.about("bad")), "our mail")
+        wait_until(lambda: any("Run r2 " in m.html for m in site.mailbox.about("bad")), "our mail")
         assert len(site.mailbox.native("bad")) == 1
 
         site.processes["courier"].terminate()

@@ -8,7 +8,7 @@ from pathlib import Path
 import pytest
 from harness import oracle
 
-from airflow_audit_listener.host.sandbox import wait_until
+from airflow_audit_listener.host.sandbox import VERSION, wait_until
 
 NO_SNOWFLAKE = {"AIRFLOW__AUDIT__SNOWFLAKE_CONN_ID": ""}
 
@@ -39,7 +39,8 @@ class TestWithNoScheduler:
         assert site.events("bad") == []
 
     def test_backfill_imports_rows_only_and_only_once(self, site):
-        assert site.audit("backfill", "--since", "1d").stdout.startswith("Added 5 rows")
+        rows = 5 if VERSION >= (3, 0) else 4  # Airflow 2 stores no start under `dags test`
+        assert site.audit("backfill", "--since", "1d").stdout.startswith(f"Added {rows} rows")
         assert site.audit("backfill", "--since", "1d").stdout.startswith("Added 0 rows")
         site.audit("flush", **NO_SNOWFLAKE)
         assert {event.source for event in site.events("bad")} == {"backfill"}
@@ -104,7 +105,9 @@ class TestWithNoScheduler:
         site.audit("flush")
         assert site.events() == []
         site.audit("backfill", "--since", "1d")
-        assert {event.audit_id for event in site.events()} == before
+        after = {event.audit_id for event in site.events()}
+        assert after <= before
+        assert len(before - after) == (0 if VERSION >= (3, 0) else 2)  # those same starts
 
     def test_airflows_database_commands_leave_the_journal_alone(self, site):
         before = site.events()
@@ -120,7 +123,8 @@ class TestWithNoScheduler:
             "--tables",
             "dag_run,task_instance,xcom,log",
         )
-        assert (site.sql("SELECT id FROM dag_run"), site.events()) == ([], before)
+        assert site.sql("SELECT id FROM dag_run") == [] or VERSION < (3, 0)  # it keeps the last
+        assert site.events() == before
 
     def test_the_folder_shim_is_harmless_beside_the_entry_point(self, site):
         shutil.copytree(Path(__file__).parents[2] / "plugins", site.home / "plugins")
@@ -150,6 +154,7 @@ def test_a_bad_option_is_one_message_and_health_goes_to_airflows_metrics(new_sit
             wait_until(lambda: b"airflow.audit.snowflake.pending:" in statsd.recv(9000), "a gauge")
 
 
+@pytest.mark.one_version
 def test_on_a_newer_airflow_with_other_tables_we_say_so_once_and_step_aside(new_site):
     with new_site("simple") as site:
         site.prepare()
@@ -164,6 +169,7 @@ def test_on_a_newer_airflow_with_other_tables_we_say_so_once_and_step_aside(new_
         assert not site.files_with("No audit courier is able to mail")  # it was never muted
 
 
+@pytest.mark.one_version
 class TestOnPostgres:
     @pytest.fixture(autouse=True)
     def _only_there(self, request):
@@ -171,7 +177,9 @@ class TestOnPostgres:
             pytest.skip("needs PostgreSQL's schemas and roles")
 
     def test_our_tables_go_into_airflows_schema(self, new_site):
-        with new_site("simple", AIRFLOW__DATABASE__SQL_ALCHEMY_SCHEMA="flow") as site:
+        with new_site(
+            "simple", migrated=False, AIRFLOW__DATABASE__SQL_ALCHEMY_SCHEMA="flow"
+        ) as site:
             site.sql("CREATE SCHEMA flow")
             name = site.database_url.rpartition("/")[2]
             site.sql(f"ALTER DATABASE {name} SET search_path = flow")  # Airflow needs this

@@ -8,6 +8,7 @@ from harness import oracle
 
 from airflow_audit_listener.host.sandbox import wait_until
 
+pytestmark = pytest.mark.one_version
 FAULTS = ("refused", "hung", "server error", "reply lost", "login expired", "wrong password")
 _runs = itertools.count()
 

@@ -45,6 +45,4 @@ def test_no_row_is_lost_or_doubled(new_site):
         mailed = {mail.subject.split()[2] for mail in site.mailbox.about("busy")}
         assert mailed == {f"r{number}:" for number in range(1, total + 1)}
         assert site.audit_json("verify") == []
-        print(
-            f"{KILLS} kills, {total} runs, {len(site.events())} events, {len(site.mailbox.mails)} mails"
-        )
+        print(f"{total} runs, {len(site.events())} events, {len(site.mailbox.mails)} mails")

@@ -151,6 +151,7 @@ def run_short(site):
     site.wait_for_delivery()
 
 
+@pytest.mark.one_version
 def test_http_with_headers_gzip_a_flat_trace_and_one_signal_elsewhere_over_tls(new_site, emulator):
     with HttpCollector() as http, Collector(emulator.certificate) as tls:
         env = http.env | {
@@ -175,6 +176,7 @@ def test_http_with_headers_gzip_a_flat_trace_and_one_signal_elsewhere_over_tls(n
         assert (len(tls.logs), http.logs, http.requests["metrics"]) == (2, [], [])
 
 
+@pytest.mark.one_version
 def test_the_sampler_keeps_or_drops_whole_runs_and_never_rows(new_site):
     env = {"OTEL_TRACES_SAMPLER": "parentbased_traceidratio", "OTEL_TRACES_SAMPLER_ARG": "0.5"}
     with new_site("traced", **env) as site:

@@ -12,7 +12,7 @@ from airflow_audit_listener.host.sandbox import wait_until
 @pytest.mark.upgrade
 def test_nothing_is_lost_or_doubled(new_site):
     older = Path(os.environ["OLDER_AIRFLOW"], "bin")
-    with new_site("simple", AIRFLOW__CORE__FERNET_KEY="") as site:
+    with new_site("simple", migrated=False, AIRFLOW__CORE__FERNET_KEY="") as site:
         airflow = str(older / "airflow")
         path = {"PATH": f"{older}{os.pathsep}{site.env['PATH']}"}
 
@@ -27,7 +27,9 @@ def test_nothing_is_lost_or_doubled(new_site):
         site.run(airflow, "db", "migrate")
         site.run(airflow, "dags", "reserialize")
         if not site.run(airflow, "version").stdout.splitlines()[-1].startswith("2."):
-            site.start("api", airflow, "api-server", "--host", "127.0.0.1", "--port", str(site.port))
+            site.start(
+                "api", airflow, "api-server", "--host", "127.0.0.1", "--port", str(site.port)
+            )
             site.wait_for_api()
         start_older()
         finish("r1")

@@ -13,7 +13,9 @@ def test_a_backend_that_raises_on_foreign_values_never_sees_a_hand_over(new_site
     with new_site("simple", **env) as site:
         site.up().audit("flush")
         site.trigger("busy")
-        wait_until(lambda: site.sql("SELECT 1 FROM dag_run WHERE state = 'failed'"), "the run's end")
+        wait_until(
+            lambda: site.sql("SELECT 1 FROM dag_run WHERE state = 'failed'"), "the run's end"
+        )
         site.start("courier", "airflow-audit", "courier")
         site.wait_for_runs("busy")
         site.wait_for_delivery()

@@ -35,6 +35,7 @@ def execute(url, statement, **values):
 
 class SQLite:
     kind = "sqlite"
+    copies = True
 
     def __enter__(self):
         return self
@@ -42,7 +43,9 @@ class SQLite:
     def __exit__(self, *_):
         pass
 
-    def new_database(self, home):
+    def new_database(self, home, template=None):
+        if template:
+            execute(template, f"VACUUM INTO '{home}/airflow.db'")
         return f"sqlite:///{home}/airflow.db"
 
 
@@ -84,14 +87,16 @@ class Server:
         except sqlalchemy.exc.OperationalError:
             return False
 
-    def new_database(self, home):
+    def new_database(self, home, template=None):
         name = f"airflow_{next(_numbers)}"
-        execute(self.url(self.admin_database), f"CREATE DATABASE {name}")
+        copy = f" TEMPLATE {template.rpartition('/')[2]}" if template else ""
+        execute(self.url(self.admin_database), f"CREATE DATABASE {name}{copy}")
         return self.url(name)
 
 
 class Postgres(Server):
     kind = "postgres"
+    copies = True
     admin_database = "postgres"
     stop_signal = signal.SIGINT  # does not wait for clients
 
@@ -109,6 +114,8 @@ class Postgres(Server):
 class PgBouncer(Postgres):
     """PostgreSQL behind PgBouncer in transaction mode."""
 
+    copies = False  # its idle connections would block the copy
+
     def __enter__(self):
         super().__enter__()
         direct, self.pooled_port = self.port, free_port()
@@ -125,12 +132,15 @@ class PgBouncer(Postgres):
         self.bouncer.wait()
         super().__exit__()
 
-    def new_database(self, home):
-        return super().new_database(home).replace(f":{self.port}/", f":{self.pooled_port}/")
+    def new_database(self, home, template=None):
+        return (
+            super().new_database(home, template).replace(f":{self.port}/", f":{self.pooled_port}/")
+        )
 
 
 class MySQL(Server):
     kind = "mysql"
+    copies = False
     admin_database = "mysql"
 
     def initialise(self):

@@ -9,12 +9,14 @@ import tempfile
 import threading
 from collections import Counter
 from functools import partial
+from importlib.metadata import version
 from pathlib import Path
 
 import fakesnow.server
 import snowflake.connector
 import trustme
 import uvicorn
+from packaging.version import Version
 from starlette.requests import Request
 from starlette.responses import JSONResponse, Response
 
@@ -43,6 +45,8 @@ class Emulator:
         self._numbers = itertools.count()
 
     def __enter__(self):
+        # Older providers drop the connection's `host`, and would aim at the real service.
+        assert Version(version("apache-airflow-providers-snowflake")) >= Version("6.4")
         self._folder = tempfile.TemporaryDirectory()
         self.certificate = Certificate(self._folder.name)
         os.environ["REQUESTS_CA_BUNDLE"] = self.certificate.ca_file

@@ -53,10 +53,10 @@ def assert_snowflake_matches_airflow(site, deleted_dags=()):
     for dag_id, run_id, state, end in site.sql(
         "SELECT dag_id, run_id, state, end_date FROM dag_run"
     ):
-        assert (ended[dag_id, run_id]["status"], ended[dag_id, run_id]["ended_at"]) == (
-            state.upper(),
-            utc(end),
-        )
+        row = ended[dag_id, run_id]
+        assert row["status"] == state.upper()
+        # Airflow can fail a run a second time, which moves its end.
+        assert row["ended_at"] <= utc(end) if state == "failed" else row["ended_at"] == utc(end)
     assert len(rows) + len(runs) == len(site.events())
 
 

@@ -28,14 +28,15 @@ def utc(value):
 
 
 class Site(Sandbox):
-    def __init__(self, home, database, emulator, dag_files, env):
+    def __init__(self, home, database, emulator, dag_files, env, template=None):
         super().__init__(home, home / "dags")
         (home / "dags").mkdir()
         for name in dag_files:
             shutil.copy(TESTS / "dags" / f"{name}.py", home / "dags")
         shutil.copytree(TESTS / "site_code", home / "config")
         (home / "passwords.json").write_text(json.dumps(dict.fromkeys(USERS, PASSWORD)))
-        self.database, self.database_url = database, database.new_database(home)
+        self.database, self.database_url = database, database.new_database(home, template)
+        self._migrated = bool(template)
         self.warehouse = emulator.new_database()
         self.collector, self.mailbox = Collector(), Mailbox()
         self.expected_errors = []
@@ -47,6 +48,7 @@ class Site(Sandbox):
             "AIRFLOW__CORE__EXECUTOR": "LocalExecutor",
             "AIRFLOW__AUDIT__EMAIL_STORM_LIMIT": "0",
             "AIRFLOW__CORE__PARALLELISM": "6",
+            "AIRFLOW__CORE__KILLED_TASK_CLEANUP_TIME": "3",
             "AIRFLOW__CORE__DAG_DISCOVERY_SAFE_MODE": "False",
             "AIRFLOW__CORE__DAGBAG_IMPORT_TIMEOUT": "120",
             "AIRFLOW__CORE__SIMPLE_AUTH_MANAGER_ALL_ADMINS": "False",
@@ -54,6 +56,7 @@ class Site(Sandbox):
             "AIRFLOW__CORE__SIMPLE_AUTH_MANAGER_PASSWORDS_FILE": str(home / "passwords.json"),
             "AIRFLOW__API__AUTH_BACKENDS": "airflow.api.auth.backend.basic_auth",
             "AIRFLOW__WORKERS__EXECUTION_API_TIMEOUT": "60",
+            "AIRFLOW__WORKERS__SOCKET_CLEANUP_TIMEOUT": "3",
             **env,
         }
 
@@ -73,14 +76,24 @@ class Site(Sandbox):
     # Running Airflow
 
     def up(self, *, triggerer=False):
+        self.migrate()
+        self.start_api()
         self.prepare()
         if triggerer:
             self.start("triggerer", "airflow", "triggerer", "--skip-serve-logs")
-        self.start_core()
+        self.start_scheduler()
+        self.wait_for_api()
         return self
 
     def prepare(self):
-        super().prepare()
+        self.migrate()
+        self.run("airflow", "dags", "reserialize")
+
+    def migrate(self):
+        if self._migrated:
+            return
+        self._migrated = True
+        self.run("airflow", "db", "migrate")
         if VERSION < (3, 0):
             names = ("-f", "Test", "-l", "User", "-p", PASSWORD, "-r", "Admin")
             for user in ("alice", "bob"):
@@ -200,7 +213,7 @@ class Site(Sandbox):
                     return False
             return True
 
-        wait_until(ended, f"the runs of {dag_ids} in the journal", 300)
+        wait_until(ended, f"the runs of {dag_ids} in the journal", 150)
 
     def wait_for_delivery(self):
         def delivered():

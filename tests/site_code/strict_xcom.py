@@ -1,6 +1,6 @@
-from kit import VERSION
+import airflow
 
-if VERSION >= (3, 0):
+if not airflow.__version__.startswith("2."):
     from airflow.sdk.bases.xcom import BaseXCom
 else:
     from airflow.models.xcom import BaseXCom

@@ -1,6 +1,5 @@
 """The journal's format, and the sinks at their edges."""
 
-import base64
 import json
 import threading
 from dataclasses import fields
@@ -38,7 +37,9 @@ def attempts(count, run_id="r", **fields):
 
 def test_the_migrations_build_the_declared_tables(journal):
     with journal.connect() as db:
-        context = MigrationContext.configure(db, opts={"version_table": "audit_alembic_version", "compare_type": False})
+        context = MigrationContext.configure(
+            db, opts={"version_table": "audit_alembic_version", "compare_type": False}
+        )
         assert compare_metadata(context, schema.metadata) == []
     assert set(schema.event.c.keys()) == {field.name for field in fields(Event)} | {"loaded_at"}
 
@@ -72,13 +73,22 @@ def test_a_leader_frozen_inside_a_transaction_does_not_block_its_successor(journ
 
 
 def test_only_closed_runs_that_every_sink_has_accepted_are_pruned(journal):
-    runs = [*attempts(1, "done"), *attempts(1, "refused"), *rows("d", "open", "t", at()), *attempts(1, "behind")]
+    runs = [
+        *attempts(1, "done"),
+        *attempts(1, "refused"),
+        *rows("d", "open", "t", at()),
+        *attempts(1, "behind"),
+    ]
     events = append(runs)
     with lease.writing(None) as db:
         cursors.register(db, [cursors.SNOWFLAKE, "traces"])
         cursors.advance(db, cursors.SNOWFLAKE, 0, events[-2].seq)
         cursors.settle(db, "traces", events, {events[2].seq: "no"})
-    assert (retention.prune(at()), retention.prune(at(day=1)), retention.prune(at(day=1))) == (0, 2, 0)
+    assert (retention.prune(at()), retention.prune(at(day=1)), retention.prune(at(day=1))) == (
+        0,
+        2,
+        0,
+    )
     assert {event.run_id for event in append([])} == {"refused", "open", "behind"}
 
 
@@ -87,11 +97,15 @@ def test_only_closed_runs_that_every_sink_has_accepted_are_pruned(journal):
     [("tables.sql", Warehouse.statements), ("views.sql", views.statements)],
 )
 def test_the_sql_folder_is_current(name, statements):
-    expected = "\n".join(f"{statement};\n" for statement in statements(Warehouse(Settings().snowflake_table)))
+    expected = "\n".join(
+        f"{statement};\n" for statement in statements(Warehouse(Settings().snowflake_table))
+    )
     assert (ROOT / "sql" / name).read_text() == expected, "run `nox -s sql`"
 
 
-def test_snowflake_is_flushed_at_once_then_by_interval_and_never_when_empty(journal, warehouse, emulator):
+def test_snowflake_is_flushed_at_once_then_by_interval_and_never_when_empty(
+    journal, warehouse, emulator
+):
     lease.claim("me", now())
     with lease.writing("me") as db:
         cursors.register(db, [cursors.SNOWFLAKE])
@@ -104,7 +118,9 @@ def test_snowflake_is_flushed_at_once_then_by_interval_and_never_when_empty(jour
     append(attempts(1, "later"))
     assert 800 < delivery._round() <= 900
     assert emulator.requests[LOGINS] == before + 1
-    assert warehouse.query("SELECT DISTINCT run_id FROM ops.pipeline_audit_log") == [{"run_id": "r"}]
+    assert warehouse.query("SELECT DISTINCT run_id FROM ops.pipeline_audit_log") == [
+        {"run_id": "r"}
+    ]
 
 
 def test_a_row_that_snowflake_cannot_take_is_set_aside_and_the_rest_land(journal, warehouse):
@@ -131,7 +147,11 @@ def test_a_row_that_snowflake_cannot_take_is_set_aside_and_the_rest_land(journal
 
     wait_until(lambda: state().last_success, "the flush")
     delivery.stop()
-    assert (state().pending, state().set_aside, "too long" in state().set_aside_reason) == (0, 1, True)
+    assert (state().pending, state().set_aside, "too long" in state().set_aside_reason) == (
+        0,
+        1,
+        True,
+    )
     assert len(warehouse.query("SELECT 1 FROM ops.pipeline_audit_log")) == 12
 
 
@@ -149,7 +169,9 @@ def test_our_deadline_holds_against_a_silent_snowflake(warehouse, emulator):
 def test_login_with_an_encrypted_key_pair(warehouse, monkeypatch, tmp_path):
     encryption = serialization.BestAvailableEncryption(b"pass-phrase")
     key = rsa.generate_private_key(65537, 2048)
-    (tmp_path / "key.p8").write_bytes(key.private_bytes(serialization.Encoding.PEM, serialization.PrivateFormat.PKCS8, encryption))
+    (tmp_path / "key.p8").write_bytes(
+        key.private_bytes(serialization.Encoding.PEM, serialization.PrivateFormat.PKCS8, encryption)
+    )
     connection = json.loads(warehouse.env["AIRFLOW_CONN_WAREHOUSE"]) | {"password": "pass-phrase"}
     connection["extra"]["private_key_file"] = str(tmp_path / "key.p8")
     monkeypatch.setenv("AIRFLOW_CONN_WAREHOUSE", json.dumps(connection))
@@ -173,18 +195,23 @@ def test_batches_of_large_spans_and_logs_are_bounded_in_bytes(collector):
     SpanSink().deliver(events)
     LogSink().deliver(events)
     assert (len(collector.spans), len(collector.logs)) == (600, 600)
-    assert max(r.ByteSize() for requests in collector.requests.values() for r in requests) < 1_100_000
+    assert (
+        max(r.ByteSize() for requests in collector.requests.values() for r in requests) < 1_100_000
+    )
     assert collector.logs[0].span_id.hex() == collector.spans[0].span_id
 
 
 def test_a_bad_request_is_a_refusal(collector):
     collector.poison = b"d.t"
-    with pytest.raises(Refused):
-        SpanSink().deliver(attempts(1, context={"parent": "1" * 16}))
+    for _ in range(2):  # the SDK logs a repeated reason only once
+        with pytest.raises(Refused):
+            SpanSink().deliver(attempts(1, context={"parent": "1" * 16}))
 
 
 @pytest.mark.parametrize(("temporality", "expected"), [("cumulative", [3, 4]), ("Delta", [3, 1])])
-def test_events_that_are_offered_twice_count_once(journal, collector, monkeypatch, temporality, expected):
+def test_events_that_are_offered_twice_count_once(
+    journal, collector, monkeypatch, temporality, expected
+):
     monkeypatch.setenv("OTEL_EXPORTER_OTLP_METRICS_TEMPORALITY_PREFERENCE", temporality)
     lease.claim("me", now())
     events = append(attempts(4))

@@ -22,7 +22,9 @@ PEOPLE = ("a@example.com", "b@example.com", "c@example.com")
 
 def failure(dag_id, task_id, message, to=PEOPLE[:1], **fields):
     context = {"recipients": list(to), "traceback": "  File x\n" * 900}
-    return rows(dag_id, "r1", task_id, at(1), 1, error=("Error", message), context=context, **fields)[1]
+    return rows(
+        dag_id, "r1", task_id, at(1), 1, error=("Error", message), context=context, **fields
+    )[1]
 
 
 def run_end(dag_id):
@@ -31,9 +33,13 @@ def run_end(dag_id):
 
 @given(st.lists(st.tuples(st.sets(st.sampled_from(PEOPLE)), st.booleans()), max_size=8))
 def test_every_failure_reaches_each_recipient_once_in_at_most_two_mails(steps):
-    events = [failure("d", f"t{n}", "x", sorted(to)) for n, (to, _) in enumerate(steps)] + [run_end("d")]
+    events = [failure("d", f"t{n}", "x", sorted(to)) for n, (to, _) in enumerate(steps)] + [
+        run_end("d")
+    ]
     owed = []
-    for seq, (event, (_, hold_is_over)) in enumerate(zip(events, [*steps, (None, True)], strict=True), 1):
+    for seq, (event, (_, hold_is_over)) in enumerate(
+        zip(events, [*steps, (None, True)], strict=True), 1
+    ):
         event.seq = seq
         for again in events[:seq]:  # a crash offers events a second time
             plan.take(again, owed, (), Settings())
@@ -44,17 +50,24 @@ def test_every_failure_reaches_each_recipient_once_in_at_most_two_mails(steps):
         own = [one for one in owed if one.recipient == person]
         assert len(own) <= 2
         for event in events[:-1]:
-            covering = [m for m in own if m.first_seq <= event.seq <= m.last_seq and m.state == "sent"]
+            covering = [
+                m for m in own if m.first_seq <= event.seq <= m.last_seq and m.state == "sent"
+            ]
             assert person not in event.context["recipients"] or len(covering) == 1
 
 
 @given(st.lists(st.integers(0, 1500), max_size=60), st.integers(1, 5))
 def test_a_storm_keeps_to_the_limit_and_drops_no_run(arrivals, limit):
-    owed = [plan.Mail(recipient="a", run_key="", pass_id="", first_seq=0, last_seq=0, due_at=at(s)) for s in sorted(arrivals)]
+    owed = [
+        plan.Mail(recipient="a", run_key="", pass_id="", first_seq=0, last_seq=0, due_at=at(s))
+        for s in sorted(arrivals)
+    ]
     for now in map(at, range(0, 2200, 20)):
         due = [one for one in owed if one.state in plan.UNSENT and one.due_at <= now]
         recent = [one for one in owed if one.sent_at and one.sent_at > now - plan.STORM_WINDOW]
-        for group, state in zip(plan.dispatch(due, recent, limit), ("sent", "held", "rolled_up"), strict=True):
+        for group, state in zip(
+            plan.dispatch(due, recent, limit), ("sent", "held", "rolled_up"), strict=True
+        ):
             for one in group:
                 one.state, one.sent_at = state, None if state == "held" else now
         window = [one for one in owed if one.sent_at and one.sent_at > now - plan.STORM_WINDOW]
@@ -65,7 +78,9 @@ def test_a_storm_keeps_to_the_limit_and_drops_no_run(arrivals, limit):
 
 @given(st.lists(st.tuples(st.sampled_from(["disk", "network", "quota"]), st.integers(0, 9999))))
 def test_grouping_keeps_every_failure_and_ignores_numbers(errors):
-    failures = [failure("d", f"t{n}", f"{what} error {number}") for n, (what, number) in enumerate(errors)]
+    failures = [
+        failure("d", f"t{n}", f"{what} error {number}") for n, (what, number) in enumerate(errors)
+    ]
     causes = digest.group_by_cause(failures)
     assert len(causes) == len({what for what, _ in errors})
     assert sum(len(cause.failures) for cause in causes) == len(errors)
@@ -79,8 +94,13 @@ def mailbox(monkeypatch):
 
 
 def use(server, monkeypatch, **env):
-    urls = {f"AIRFLOW__{part}__BASE_URL": "https://airflow.example.com/x/" for part in ("API", "WEBSERVER")}
-    for name, value in (server.env | urls | {"AIRFLOW__SMTP__SMTP_HOST": "127.0.0.1"} | env).items():
+    urls = {
+        f"AIRFLOW__{part}__BASE_URL": "https://airflow.example.com/x/"
+        for part in ("API", "WEBSERVER")
+    }
+    for name, value in (
+        server.env | urls | {"AIRFLOW__SMTP__SMTP_HOST": "127.0.0.1"} | env
+    ).items():
         monkeypatch.setenv(name, value)
 
 
@@ -109,7 +129,9 @@ def test_the_worst_run_stays_under_80_kb_and_says_what_it_left_out(sink, mailbox
 
 def test_200_failed_dags_are_five_mails_and_one_roll_up(sink, mailbox, journal):
     dags = [f"pipeline_number_{number:03}" for number in range(200)]
-    events = [e for n, d in enumerate(dags) for e in (failure(d, "load", f"node {n} is down"), run_end(d))]
+    events = [
+        e for n, d in enumerate(dags) for e in (failure(d, "load", f"node {n} is down"), run_end(d))
+    ]
     sink.deliver(append(events))
     for _ in range(2):
         sink.tend(hurried=False)
@@ -119,7 +141,7 @@ def test_200_failed_dags_are_five_mails_and_one_roll_up(sink, mailbox, journal):
     sink.tend(hurried=False)
     (roll_up,) = mailbox.mails[5:]
     assert "195 more runs failed" in roll_up.subject
-    assert [dag_id for dag_id in dags[5:] if f'/x/dags/{dag_id}/' not in roll_up.html] == []
+    assert [dag_id for dag_id in dags[5:] if f"/x/dags/{dag_id}/" not in roll_up.html] == []
     assert len(roll_up.raw) < 80_000
 
 
@@ -147,12 +169,20 @@ def test_certificates_are_verified_and_the_login_is_used(way, emulator, monkeypa
     def check(server, session, envelope, mechanism, login):
         return AuthResult(success=login.password == b"smtp-secret")
 
-    with Mailbox(tls_context=tls, require_starttls=True, auth_required=True, authenticator=check) as server:
+    with Mailbox(
+        tls_context=tls, require_starttls=True, auth_required=True, authenticator=check
+    ) as server:
         connection = {"conn_type": "smtp", "login": "airflow", "password": "smtp-secret"}
         if way == "connection":
             connection |= {"host": "127.0.0.1", "port": server.port, "extra": {"disable_ssl": True}}
         host = "localhost" if way == "connection" else "127.0.0.1"
-        use(server, monkeypatch, AIRFLOW_CONN_SMTP_DEFAULT=json.dumps(connection), AIRFLOW__SMTP__SMTP_STARTTLS="True", AIRFLOW__SMTP__SMTP_HOST=host)
+        use(
+            server,
+            monkeypatch,
+            AIRFLOW_CONN_SMTP_DEFAULT=json.dumps(connection),
+            AIRFLOW__SMTP__SMTP_STARTTLS="True",
+            AIRFLOW__SMTP__SMTP_HOST=host,
+        )
         assert way in mail.transport().description
         with pytest.raises(ssl.SSLCertVerificationError):
             mail.transport().send(render.probe_letter(PEOPLE[0]))

@@ -13,7 +13,13 @@ from airflow_audit_listener.reconciler.compare import compare
 from airflow_audit_listener.reconciler.ledger import Terms
 from airflow_audit_listener.settings import Settings
 
-RUN = Run(ref=RunRef(1, "d", "r"), state="running", started_at=at(), changed_at=at(), trace=Trace("1" * 32, "2" * 16))
+RUN = Run(
+    ref=RunRef(1, "d", "r"),
+    state="running",
+    started_at=at(),
+    changed_at=at(),
+    trace=Trace("1" * 32, "2" * 16),
+)
 CHAIN = Shape(upstream={"t1": ["t0"], "t2": ["t1"], "t3": ["t1", "t2"]})
 
 
@@ -41,13 +47,23 @@ def told(events):
     return [(event.phase, event.status) for event in events if event.task_id]
 
 
-TRIES = st.lists(st.tuples(st.booleans(), st.sampled_from(["success", "failed", "skipped"])), min_size=1, max_size=3)
+TRIES = st.lists(
+    st.tuples(st.booleans(), st.sampled_from(["success", "failed", "skipped"])),
+    min_size=1,
+    max_size=3,
+)
 
 
 @given(st.lists(TRIES, min_size=1, max_size=4), st.sets(st.integers(0, 130)))
 def test_the_rows_do_not_depend_on_when_the_courier_looks(tasks, moments):
     plans = [
-        (f"t{task}", number, ran, outcome if number == len(tries) else "failed", number < len(tries))
+        (
+            f"t{task}",
+            number,
+            ran,
+            outcome if number == len(tries) else "failed",
+            number < len(tries),
+        )
         for task, tries in enumerate(tasks)
         for number, (ran, outcome) in enumerate(tries, 1)
     ]
@@ -55,7 +71,12 @@ def test_the_rows_do_not_depend_on_when_the_courier_looks(tasks, moments):
     def airflow_at(now):
         for slot, (task_id, number, ran, outcome, retrying) in enumerate(plans):
             start, end = 10 * slot + 1, 10 * slot + 6
-            place = {"task_id": task_id, "try_number": number, "airflow_id": str(slot), "had_process": ran}
+            place = {
+                "task_id": task_id,
+                "try_number": number,
+                "airflow_id": str(slot),
+                "had_process": ran,
+            }
             if now >= end:
                 yield attempt(start, end, outcome, retrying=retrying, current=not retrying, **place)
             elif now >= start:
@@ -72,9 +93,15 @@ def test_the_rows_do_not_depend_on_when_the_courier_looks(tasks, moments):
     assert look(often, 300, airflow_at(300), ended).events == []
     phases = Counter((event.task_id, event.try_number, event.phase) for event in often)
     for task_id, number, ran, *_ in plans:
-        assert [phases[task_id, number, phase] for phase in ("START", "END", "OVERRIDE")] == [ran, 1, 0]
+        assert [phases[task_id, number, phase] for phase in ("START", "END", "OVERRIDE")] == [
+            ran,
+            1,
+            0,
+        ]
     spans = {event.span_id for event in often}
-    assert all(e.context["parent"] in spans for e in often if e.task_id and e.ended_at and e.span_id)
+    assert all(
+        e.context["parent"] in spans for e in often if e.task_id and e.ended_at and e.span_id
+    )
 
 
 def test_an_end_waits_for_its_hand_over_but_not_for_ever():
@@ -83,7 +110,9 @@ def test_an_end_waits_for_its_hand_over_but_not_for_ever():
     assert told(known) == [("START", "RUNNING")]
     arrived = look(list(known), 4, [done], notes={"k": [Note("end", cpu_sec=0.5)]}).events
     assert [(event.source, event.cpu_sec) for event in arrived] == [("listener", 0.5)]
-    assert [(event.source, event.cpu_sec) for event in look(known, 28, [done]).events] == [("reconciler", None)]
+    assert [(event.source, event.cpu_sec) for event in look(known, 28, [done]).events] == [
+        ("reconciler", None)
+    ]
 
 
 def test_the_real_exception_beats_the_schedulers_report_in_either_order():
@@ -98,7 +127,11 @@ def test_a_start_date_left_over_from_the_previous_try_is_no_start():
     second = attempt(outcome="failed", try_number=2, queued_at=at(5), changed_at=at(9))
     events = look([], 20, [first, second]).events
     assert told(events) == [("START", "RUNNING"), ("END", "FAILED"), ("END", "FAILED")]
-    assert (events[-1].started_at, events[-1].ended_at, events[-1].error_type) == (None, at(9), "NeverStarted")
+    assert (events[-1].started_at, events[-1].ended_at, events[-1].error_type) == (
+        None,
+        at(9),
+        "NeverStarted",
+    )
 
 
 def test_attempts_keep_their_rows_when_an_upgrade_gives_them_ids():

@@ -37,17 +37,47 @@ def history():
     yield from rows("etl", "r", None, at(day=8), 100)
     for number, second in ((1, 0), (2, 15)):
         error = ("Timeout", f"no answer from node {number}")
-        yield from rows("etl", "r", "wobbly", at(second, day=8), 5, error=error, will_retry=True, try_number=number, pool="api", queued_sec=number, run_delay_sec=second)
-    yield from rows("etl", "r", "wobbly", at(40, day=8), 5, try_number=3, pool="api", queued_sec=6, run_delay_sec=45)
-    yield from rows("etl", "r", "starved", at(60, day=8), 20, pool="small", queued_sec=60, run_delay_sec=60)
-    start, end = rows("other", "r", "fetch", at(70, day=8), 5, error=("Timeout", "no answer from node 9"))
+        yield from rows(
+            "etl",
+            "r",
+            "wobbly",
+            at(second, day=8),
+            5,
+            error=error,
+            will_retry=True,
+            try_number=number,
+            pool="api",
+            queued_sec=number,
+            run_delay_sec=second,
+        )
+    yield from rows(
+        "etl",
+        "r",
+        "wobbly",
+        at(40, day=8),
+        5,
+        try_number=3,
+        pool="api",
+        queued_sec=6,
+        run_delay_sec=45,
+    )
+    yield from rows(
+        "etl", "r", "starved", at(60, day=8), 20, pool="small", queued_sec=60, run_delay_sec=60
+    )
+    start, end = rows(
+        "other", "r", "fetch", at(70, day=8), 5, error=("Timeout", "no answer from node 9")
+    )
     mark = {"audit_id": "m", "phase": "OVERRIDE", "status": "SUCCESS", "will_retry": None}
     yield from (start, end, replace(end, **mark, event_time=at(99, day=8), actor="bob"))
 
     # Day 1 is processed twice, day 2 fails, and the last window starts inside the one before.
-    for run, (first, last, lag) in enumerate([(0, 1, 60), (1, 2, 60), (1, 2, 9000), (3, 5, 120), (4, 6, 30)]):
+    for run, (first, last, lag) in enumerate(
+        [(0, 1, 60), (1, 2, 60), (1, 2, 9000), (3, 5, 120), (4, 6, 30)]
+    ):
         yield from rows("windowed", str(run), None, at(day=last), lag, **window(first, last))
-    yield from rows("windowed", "bad", None, at(day=3), 5, error=("TaskFailure", "x"), **window(2, 3))
+    yield from rows(
+        "windowed", "bad", None, at(day=3), 5, error=("TaskFailure", "x"), **window(2, 3)
+    )
 
 
 @pytest.fixture
@@ -57,19 +87,32 @@ def ask(journal):
     def ask(name, columns=None, since=None, **scope):
         with journal.connect() as db:
             found = list(run_report(db, name, Scope(since=since or at(), **scope))[1])
-        return [tuple(row[column] for column in columns.split()) for row in found] if columns else found
+        return (
+            [tuple(row[column] for column in columns.split()) for row in found]
+            if columns
+            else found
+        )
 
     return ask
 
 
 def test_attempts(ask):
     assert ask("attempts", "status actor duration_sec", dags=["other"]) == [("SUCCESS", "bob", 5)]
-    assert ask("attempts", "try_number status", task="wobbly") == [(3, "SUCCESS"), (2, "FAILED"), (1, "FAILED")]
-    assert ask("attempts", "task_id status", since=at(day=9)) == [("load", "RUNNING"), ("novel", "RUNNING")]
+    assert ask("attempts", "try_number status", task="wobbly") == [
+        (3, "SUCCESS"),
+        (2, "FAILED"),
+        (1, "FAILED"),
+    ]
+    assert ask("attempts", "task_id status", since=at(day=9)) == [
+        ("load", "RUNNING"),
+        ("novel", "RUNNING"),
+    ]
 
 
 def test_bottlenecks(ask):
-    assert ask("bottlenecks", "task_id share mostly", since=at(90, day=8)) == [("starved", 0.8, "waited")]
+    assert ask("bottlenecks", "task_id share mostly", since=at(90, day=8)) == [
+        ("starved", 0.8, "waited")
+    ]
     assert ask("bottlenecks", task="wobbly") == []
 
 
@@ -87,13 +130,15 @@ def test_running(ask):
 
 
 def test_flaky(ask):
-    assert ask("flaky", "task_id passes passes_on_retry failed_tries lost_sec") == [("wobbly", 1, 1, 2, 40)]
+    assert ask("flaky", "task_id passes passes_on_retry failed_tries lost_sec") == [
+        ("wobbly", 1, 1, 2, 40)
+    ]
 
 
 def test_failures(ask):
-    assert ask("failures", "cause failures final_failures dags latest_task_id first_seen last_seen") == [
-        ("Timeout: no answer from node #", 3, 1, 2, "fetch", at(5, day=8), at(75, day=8))
-    ]
+    assert ask(
+        "failures", "cause failures final_failures dags latest_task_id first_seen last_seen"
+    ) == [("Timeout: no answer from node #", 3, 1, 2, "fetch", at(5, day=8), at(75, day=8))]
     assert ask("failures", "failures", hide_errors_of=["other"]) == [(2,), (1,)]
     assert ask("failures", dags=[]) == []
 
@@ -137,7 +182,10 @@ def test_the_views_agree_with_the_journal_even_if_rows_are_doubled(ask, warehous
 
 
 def test_output_is_safe_in_spreadsheets_and_terminals():
-    found = [{"text": "=HYPERLINK(1)", "number": -1}, {"text": "[red]\x1b]0;x\x07" + "y" * 300, "number": 2}]
+    found = [
+        {"text": "=HYPERLINK(1)", "number": -1},
+        {"text": "[red]\x1b]0;x\x07" + "y" * 300, "number": 2},
+    ]
     sheet, table = io.StringIO(), io.StringIO()
     output.write(sheet, "csv", ["text", "number"], found, "")
     output.write(table, "table", ["text", "number"], found, "")

@@ -94,10 +94,14 @@ def test_times_on_the_command_line():
 
 @pytest.mark.parametrize("module", ["policy", "provider", "cli.main"])
 def test_early_modules_import_neither_airflow_nor_other_libraries(module):
-    code = f"import sys; before = set(sys.modules); import airflow_audit_listener.{module}; print(*set(sys.modules) - before)"
+    code = f"import sys; before = set(sys.modules); import airflow_audit_listener.{module}"
+    code += "; print(*set(sys.modules) - before)"
     loaded = subprocess.check_output([sys.executable, "-c", code], text=True).split()
     outside = {name.partition(".")[0] for name in loaded} - sys.stdlib_module_names
-    assert {name for name in outside if not name.startswith("_")} <= {"airflow_audit_listener", "pluggy"}
+    assert {name for name in outside if not name.startswith("_")} <= {
+        "airflow_audit_listener",
+        "pluggy",
+    }
 
 
 def test_the_task_api_is_harmless_outside_a_task():

@@ -17,7 +17,13 @@ from airflow_audit_listener.text import cause_of, fit
 SECRET = "§ecret-§§§-value-§"
 ANY_TEXT = st.text(st.characters(exclude_categories=(), exclude_characters="§"))
 ANY_DATA = st.recursive(
-    st.none() | st.booleans() | st.integers() | st.floats() | ANY_TEXT | st.binary() | st.just(SECRET),
+    st.none()
+    | st.booleans()
+    | st.integers()
+    | st.floats()
+    | ANY_TEXT
+    | st.binary()
+    | st.just(SECRET),
     lambda inner: st.lists(inner) | st.dictionaries(ANY_TEXT | st.just(SECRET), inner),
     max_leaves=12,
 )
@@ -84,14 +90,16 @@ def test_a_hand_over_keeps_to_its_limit_and_names_what_it_cut():
 def test_a_forged_hand_over_is_refused_or_storable(field, value):
     note = Note.decode(json.dumps(vars(Note("end")) | {field: value}, default=str))
     if note:
-        assert b"\\u0000" not in json.dumps(vars(note), allow_nan=False, ensure_ascii=False).encode()
+        assert (
+            b"\\u0000" not in json.dumps(vars(note), allow_nan=False, ensure_ascii=False).encode()
+        )
         assert all(isinstance(text, str | None) for text in (note.error_type, note.error_message))
 
 
 def test_one_outage_is_one_cause():
     messages = [
-        "query 01b2c3d4-0000-4e5f-8a9b-0c1d2e3f4a5b on 10.0.0.7:443 failed after 30.5 s (req 9fa3c1d)",
-        "query ffb2c3d4-aaaa-4e5f-8a9b-0c1d2e3f4a5c on 10.0.3.21:443 failed after 2 s (req 00e41b7)",
+        "query 01b2c3d4-0000-4e5f-8a9b-0c1d2e3f4a5b on 10.0.0.7:443 took 30.5 s (req 9fa3c1d)",
+        "query ffb2c3d4-aaaa-4e5f-8a9b-0c1d2e3f4a5c on 10.0.3.21:443 took 2 s (req 00e41b7)",
     ]
     assert len({cause_of("Error", message, "a.py:f") for message in messages}) == 1
     assert cause_of("Error", "disk full", "a.py:f") != cause_of("Error", "disk full", "b.py:f")
