@@ -116,6 +116,6 @@ class RunView:
     run: Run
     attempts: Sequence[Attempt]  # earlier tries first
     notes: Mapping[str, Sequence[Note]]
-    actions: Callable[[], Sequence[Action]]
+    actions: Callable[[], Sequence[Action]]  # the latest first
     shape: Callable[[str | None], Shape]
     first_pokes: Callable[[], Mapping[str, datetime]]

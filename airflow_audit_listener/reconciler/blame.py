@@ -96,8 +96,9 @@ def _silent_failure(view: RunView, case: Case) -> Verdict:
     """The cause as far as Airflow knows it."""
     attempt, hint = case.attempt, case.note("hint")
     times = (attempt.ended_at, attempt.changed_at)
-    if kill := _latest(view, "kill", lambda kill: kill.concerns(attempt) and _led_to(kill, *times)):
-        return Verdict(kill.error_type, kill.message)
+    for kill in reversed(view.actions()):  # the first is the cause, and a later one its echo
+        if kill.kind == "kill" and kill.concerns(attempt) and _led_to(kill, *times):
+            return Verdict(kill.error_type, kill.message)
     if hint and hint.error_message:
         return Verdict("FailedByAirflow", hint.error_message)
     if attempt.ended_by_trigger:

@@ -14,18 +14,13 @@ SETTINGS = {
 TEAM, LEAD = "team@example.com", "lead@example.com"
 
 
-def wait_for_heartbeat(site):
-    query = "SELECT 1 FROM variable AS v WHERE v.key = 'audit_mail_heartbeat'"
-    wait_until(lambda: site.sql(query), "the courier's heartbeat")
-
-
 class TestOneSite:
     @pytest.fixture(scope="class")
     def site(self, new_site):
         with new_site("mail", **SETTINGS) as site:
             site.mailbox.refusals["gone@example.com"] = "550 5.1.1 No such user"
             dags = ("forty", "audiences", "green", "site_policy", "big_log", "bash")
-            wait_for_heartbeat(site.up())
+            site.up()
             site.trigger(*dags, "tmp_excluded")
             site.reached("big_log")
             (log,) = site.home.glob("logs/dag_id=big_log/**/*.log")
@@ -112,7 +107,7 @@ def test_with_the_plugin_off_forty_failures_are_forty_mails(new_site):
 @pytest.mark.one_version
 def test_a_long_run_is_mailed_early_and_followed_up_only_if_more_failed(new_site):
     with new_site("mail", AIRFLOW__AUDIT__EMAIL_HOLD="2") as site:
-        wait_for_heartbeat(site.up())
+        site.up()
         site.trigger("long_run", "long_quiet")
         wait_until(lambda: len(site.mailbox.mails) == 2, "both early mails")
         site.open_gate("long_run")
@@ -138,7 +133,7 @@ def test_muting_fails_open_with_no_courier_and_with_a_stopped_one(new_site):
         wait_until(lambda: site.mailbox.native("bad"), "Airflow's mail, with no courier ever")
 
         site.start("courier", "airflow-audit", "courier")
-        wait_for_heartbeat(site)
+        site.wait_for_heartbeat()
         site.trigger("bad", run_id="r2")
         wait_until(lambda: any("Run r2 " in m.html for m in site.mailbox.about("bad")), "our mail")
         assert len(site.mailbox.native("bad")) == 1
@@ -165,7 +160,7 @@ def test_a_storm_is_rolled_up_and_a_custom_backend_carries_it(new_site):
                 json.loads(line) for line in (site.home / "backend-mail").read_text().splitlines()
             ]
 
-        wait_for_heartbeat(site.up())
+        site.up()
         site.trigger(*dags)
         site.wait_for_runs(*dags)
         site.wait_for_delivery()

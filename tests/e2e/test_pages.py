@@ -64,7 +64,9 @@ def test_in_a_browser(site):
 
     expect.set_options(timeout=60_000)
     with sync_playwright() as playwright:
-        page = playwright.chromium.launch(executable_path=chromium, args=QUIET).new_page()
+        page = playwright.chromium.launch(executable_path=chromium, args=QUIET).new_page(
+            color_scheme="null"
+        )
         page.set_default_timeout(60_000)
         page.set_viewport_size({"width": 1600, "height": 900})
         page.route(lambda url: not url.startswith(site.url), lambda route: route.abort())

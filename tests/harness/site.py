@@ -83,7 +83,13 @@ class Site(Sandbox):
             self.start("triggerer", "airflow", "triggerer", "--skip-serve-logs")
         self.start_scheduler()
         self.wait_for_api()
+        if not self.env.keys() & {"AIRFLOW__AUDIT__ENABLED", "AIRFLOW__AUDIT__EMBEDDED_COURIER"}:
+            self.wait_for_heartbeat()  # until then, muting fails open
         return self
+
+    def wait_for_heartbeat(self):
+        query = "SELECT 1 FROM variable AS v WHERE v.key = 'audit_mail_heartbeat'"
+        wait_until(lambda: self.sql(query), "the courier's heartbeat")
 
     def prepare(self):
         self.migrate()
