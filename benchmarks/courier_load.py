@@ -55,7 +55,7 @@ def many_runs(new_site):
     with new_site(AIRFLOW__CORE__PARALLELISM="2") as site:
         site.up()
         delays = []
-        for number in range(5):
+        for number in range(3):
             site.trigger("one_failure", run_id=f"r{number}")
             wait_until(lambda: len(site.mailbox.about("one_failure")) > len(delays), "the mail")
             ended = site.sql("SELECT MAX(end_date) FROM dag_run")[0][0]

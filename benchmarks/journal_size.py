@@ -148,7 +148,10 @@ def time_answers(site, size):
         "verify",
         f"report {next(iter(REPORTS))} --format csv",
     ]
-    print("commands:", ", ".join(f"{line} {seconds(lambda c=line: command(c))}" for line in lines))
+    print(
+        "commands:", ", ".join(f"{line} {seconds(lambda c=line: command(c), 1)}" for line in lines)
+    )
+    site.kill("courier")
     add_runs(site, "old-", size // 1000, 20, days_ago=40)
     for line in ("backfill --since 60d", "prune --before 15d"):
         print(

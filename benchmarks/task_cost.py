@@ -13,7 +13,7 @@ from harness.receivers import HttpCollector
 from airflow_audit_listener.host.sandbox import wait_until
 
 OFF = {"AIRFLOW__AUDIT__ENABLED": "False"}
-ROUNDS = 4
+ROUNDS = 2
 
 
 class LineageReceiver(BaseHTTPRequestHandler):

@@ -13,6 +13,7 @@ from ..settings import Settings, parse_settings
 
 VERSION_TEXT: str = airflow.__version__
 VERSION = tuple(int(part) for part in re.findall(r"\d+", VERSION_TEXT)[:2])
+PACKAGE_FOLDER = os.path.dirname(airflow.__file__) + os.sep
 IS_TESTED = VERSION <= (3, 4)
 HAS_PLUGIN_PAGES = VERSION >= (3, 1)
 

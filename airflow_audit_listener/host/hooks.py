@@ -7,9 +7,6 @@ from ..facts import Trace
 from . import traces
 from .config import VERSION, settings
 
-# Frames up to these are the same in every traceback.
-RUNNER_FILES = ("execution_time/task_runner.py", "models/taskinstance.py")
-
 
 def is_own_process(ti: Any, error: object) -> bool:
     """Whether an end hook with no start hook before it is in the task's process."""

@@ -153,6 +153,8 @@ def _lines(chunks: Any) -> Iterator[str]:
             yield from (line for line in lines if not line.startswith("  "))
         return
     for entry in chunks:
+        if getattr(entry, "logger", None) == "py.warnings":  # repeated for every task in the file
+            continue
         stamp = f"{entry.timestamp:%H:%M:%S} " if entry.timestamp else ""
         yield from f"{stamp}{entry.event}".splitlines()
         for error in (getattr(entry, "error_detail", None) or ())[:1]:

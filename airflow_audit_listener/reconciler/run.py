@@ -7,6 +7,8 @@ from functools import cache, partial
 from typing import NamedTuple
 
 from sqlalchemy.engine import Connection
+from sqlalchemy.exc import IntegrityError
+from tenacity import retry, retry_if_exception_type, stop_after_attempt
 
 from ..facts import Attempt, Run, RunRef, RunView
 from ..host import actions, attempts, runs, shapes
@@ -50,6 +52,8 @@ def plan(ref: RunRef, terms: Terms) -> Plan:
     )
 
 
+# A backfill and the courier can meet in one run. The second to write plans again.
+@retry(retry=retry_if_exception_type(IntegrityError), stop=stop_after_attempt(2), reraise=True)
 def reconcile(ref: RunRef, terms: Terms, holder: str | None) -> Outcome:
     outcome, was_open, inbox_ids, xcom_keys = plan(ref, terms)
     if outcome.events or outcome.is_open != was_open or inbox_ids or xcom_keys:

@@ -20,9 +20,10 @@ _COLUMNS = (
     "data_interval_start data_interval_end event_time started_at ended_at duration_sec queued_sec "
     "run_delay_sec hostname pool queue trace_id actor"
 )
-_SUCCESS_OF_T = (
+_EARLIER_SUCCESS_OF_T = (
     "j.dag_id = t.dag_id AND j.task_id = t.task_id AND j.map_index = t.map_index "
-    "AND j.status = 'SUCCESS'"
+    "AND j.status = 'SUCCESS' AND j.event_time < :since "
+    "AND j.phase = 'END' AND j.duration_sec IS NOT NULL AND j.actor IS NULL"
 )
 _TIME_SUFFIXES = ("_at", "_time", "_seen", "interval_start", "interval_end")
 
@@ -70,6 +71,8 @@ def run_report(
     ]
     sql += f" LIMIT {int(scope.limit)}" if scope.limit else ""
     query = text(sql).bindparams(*(bind for bind in binds if f":{bind.key}" in sql))
+    if db.dialect.name == "postgresql":  # compiling these takes longer than running them
+        db.execute(text("SET LOCAL jit = off"))
     result = db.execute(query.execution_options(stream_results=not scope.limit))
     names = list(result.keys())
     return names, ({n: _plain(n, v) for n, v in zip(names, row, strict=True)} for row in result)
@@ -93,20 +96,6 @@ def _sources(db: Connection, name: str, scope: Scope) -> dict[str, Any]:
     of_runs = f"{dags} AND j.task_id IS NULL AND {recent}"
     recent_runs = f"FROM {event} AS j WHERE {of_runs}"
 
-    # For each task in scope, the time of its `previous`-th success before the period.
-    # The last LIMIT keeps planners from folding this into the join, to be run for every row.
-    reach = f"""
-        SELECT t.*, (
-            SELECT MIN(earlier.event_time) FROM (
-                SELECT j.event_time FROM {event} AS j
-                WHERE {_SUCCESS_OF_T} AND j.event_time < :since
-                    AND j.phase = 'END' AND j.duration_sec IS NOT NULL AND j.actor IS NULL
-                ORDER BY j.event_time DESC LIMIT {int(scope.previous)}
-            ) AS earlier
-        ) AS reach
-        FROM (
-            SELECT DISTINCT j.dag_id, j.task_id, j.map_index FROM {event} AS j WHERE {of_attempts}
-        ) AS t LIMIT 1000000000"""
     clauses = {
         "events": f"WHERE {of_attempts}",
         "runs": f"WHERE {of_runs}",
@@ -114,10 +103,20 @@ def _sources(db: Connection, name: str, scope: Scope) -> dict[str, Any]:
         f"AND j.run_key IN (SELECT j.run_key {recent_runs})",
         "run_history": "WHERE j.task_id IS NULL AND j.map_index IS NULL "
         f"AND j.dag_id IN (SELECT j.dag_id {recent_runs})",
-        "history": f"JOIN ({reach}) AS t "
-        f"ON {_SUCCESS_OF_T} AND j.event_time >= COALESCE(t.reach, :since)",
     }
-    return {source: f"({rows} {clause})" for source, clause in clauses.items()}
+    sources = {source: f"({rows} {clause})" for source, clause in clauses.items()}
+
+    # The history of each task in scope: its last successes before the period, and those in it.
+    series = f"SELECT DISTINCT j.dag_id, j.task_id, j.map_index FROM {event} AS j"
+    series = f"({series} WHERE {of_attempts}) AS t"
+    last = f"WHERE {_EARLIER_SUCCESS_OF_T} ORDER BY j.event_time DESC LIMIT {int(scope.previous)}"
+    if db.dialect.name == "sqlite":  # it has no LATERAL
+        history = f"{rows} JOIN {series} ON j.seq IN (SELECT j.seq FROM {event} AS j {last})"
+    else:
+        history = f"SELECT earlier.* FROM {series}, LATERAL ({rows} {last}) AS earlier"
+    if name != "running":
+        history += f" UNION ALL {rows} WHERE {of_attempts}"
+    return sources | {"history": f"({history})"}
 
 
 def _plain(name: str, value: Any) -> Any:

@@ -1,10 +1,11 @@
 """An exception as redacted, bounded text."""
 
 import traceback
+from itertools import dropwhile
 from pathlib import PurePath
 from typing import Any
 
-from ..host.hooks import RUNNER_FILES
+from ..host.config import PACKAGE_FOLDER
 from ..host.secrets import redact
 from ..notes import MAX_MESSAGE, MAX_TRACEBACK
 from ..text import CUT
@@ -45,8 +46,11 @@ def _cause(error: BaseException) -> BaseException | None:
 
 def _one_traceback(error: BaseException) -> str:
     frames = traceback.extract_tb(error.__traceback__, limit=-_FRAMES)
-    runner = [i for i, frame in enumerate(frames) if frame.filename.endswith(RUNNER_FILES)]
-    own = frames[runner[-1] + 1 :] if runner else frames
-    stack = "".join(traceback.format_list(own or frames))
+    # The way in through Airflow is the same in every traceback, and carets wrap badly on a phone.
+    own = list(dropwhile(lambda frame: frame.filename.startswith(PACKAGE_FOLDER), frames))
+    stack = "".join(
+        f'  File "{frame.filename}", line {frame.lineno}, in {frame.name}\n    {frame.line}\n'
+        for frame in own or frames[-3:]
+    )
     heading = "Traceback (most recent call last):\n"
     return f"{heading}{redact(stack, MAX_TRACEBACK)}{type(error).__name__}: {redact(error)}"

@@ -11,7 +11,6 @@ from airflow.plugins_manager import AirflowPlugin
 from pluggy import HookimplMarker
 
 hookimpl = HookimplMarker("airflow")
-forked_at = 0.0
 
 
 def note(kind, *values):
@@ -20,15 +19,15 @@ def note(kind, *values):
 
 
 def forked():
-    global forked_at
-    forked_at = time.perf_counter()
+    # Not a global of this module, which Airflow runs again in the task.
+    sys.forked_at = time.perf_counter()
 
 
 def at_exit():
     both = [resource.getrusage(who) for who in (resource.RUSAGE_SELF, resource.RUSAGE_CHILDREN)]
     cpu = sum(usage.ru_utime + usage.ru_stime for usage in both)
     peak = max(usage.ru_maxrss for usage in both)
-    note("tasks", 1000 * (time.perf_counter() - forked_at), 1000 * cpu, peak / 1024)
+    note("tasks", 1000 * (time.perf_counter() - sys.forked_at), 1000 * cpu, peak / 1024)
 
 
 @hookimpl
