@@ -75,7 +75,7 @@ def oldest_otel(session):
 
 @nox.session
 def soak(session):
-    """Fifty kills of the courier and twelve of the scheduler."""
+    """Fifty kills of the courier and five of the scheduler."""
     install(session)
     pytest(session, "--database=postgres", "-m", "soak", "-s")
 
