@@ -6,7 +6,7 @@ import pytest
 import requests
 from harness.site import PASSWORD
 
-from airflow_audit_listener.host.sandbox import VERSION, wait_until
+from airflow_audit_listener.host.sandbox import VERSION
 
 pytestmark = pytest.mark.skipif(VERSION < (3, 1), reason="plugin pages came with 3.1")
 ROUTES = ("/", "/dags/bad", "/dags/bad/runs/r1")
@@ -91,4 +91,4 @@ def test_in_a_browser(site):
         page.locator("a[href$='plugin/audit-dag_run']").click()
         expect(frame.get_by_text("Critical path: first › work[")).to_be_visible()
         frame.get_by_role("link", name="work[1]").first.click()  # the same link as in the mail
-        wait_until(lambda: page.get_by_text("number 1 broke").count(), "the log of try 1", 60)
+        expect(frame.get_by_text("number 1 broke").first).to_be_attached()
