@@ -67,7 +67,8 @@ def matrix(session, airflow):
 def oldest_otel(session):
     """Telemetry with the oldest OpenTelemetry that we declare."""
     packages = ("sdk", "exporter-otlp")
-    install(session, *(f"opentelemetry-{name}=={OLDEST_OPENTELEMETRY}" for name in packages))
+    pins = (f"opentelemetry-{name}=={OLDEST_OPENTELEMETRY}" for name in packages)
+    install(session, *pins, airflow=MINORS[0])  # the latest Airflow needs a newer one
     pytest(
         session, "--database=postgres", "tests/e2e/test_telemetry.py", "tests/unit/test_delivery.py"
     )
