@@ -11,12 +11,12 @@ LATEST = "3.4"
 MINORS = ["2.11", "3.0", "3.1", "3.2", "3.3", LATEST]
 OLDEST_OPENTELEMETRY = "1.27.0"
 ENV = {"SNOWFLAKE_DISABLE_PLATFORM_DETECTION": "true", "UV_COMPILE_BYTECODE": "1"}
+# Newer releases of these install beside that Airflow, but do not work with it.
+PINS = {"2.11": ["pyarrow<22"], "3.0": ["pyarrow<22", "fastapi<0.118", "pyjwt<2.11"]}
 
 
 def beside(airflow):
-    # These pin NumPy 1, with which newer PyArrow installs but does not import.
-    pins = ["pyarrow<22"] if airflow in ("2.11", "3.0") else []
-    return [".[test]", f"apache-airflow=={airflow}.*", *pins]
+    return [".[test]", f"apache-airflow=={airflow}.*", *PINS.get(airflow, ())]
 
 
 def install(session, *packages, airflow=LATEST):

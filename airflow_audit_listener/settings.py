@@ -98,7 +98,8 @@ class Settings:
     problems: tuple[str, ...] = ()
 
     def audits(self, dag_id: str) -> bool:
-        return not any(fnmatchcase(dag_id.lower(), glob) for glob in self.exclude_dags)
+        globs = self.exclude_dags
+        return not (globs and any(fnmatchcase(dag_id.lower(), glob) for glob in globs))
 
 
 OPTIONS = [option for option in fields(Settings) if option.metadata]

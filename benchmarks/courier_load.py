@@ -34,7 +34,7 @@ NEW_ATTEMPTS = """
 def add_runs(site, prefix, runs, attempts, days_ago=0):
     """Rows as Airflow would write them: running this many for real would take hours."""
     run_state, state = ("success", "success") if days_ago else ("running", "scheduled")
-    site.sql(NEW_RUNS, dag_id="no_ops_12", prefix=prefix, state=run_state, runs=runs, days=days_ago)
+    site.sql(NEW_RUNS, dag_id="no_ops", prefix=prefix, state=run_state, runs=runs, days=days_ago)
     site.sql(NEW_ATTEMPTS, prefix=prefix, state=state, attempts=attempts)
     site.sql("ANALYZE")
 
@@ -52,7 +52,7 @@ def footprint(process):
 
 
 def many_runs(new_site):
-    with new_site(AIRFLOW__CORE__PARALLELISM="2") as site:
+    with new_site(AIRFLOW__CORE__PARALLELISM="4") as site:
         site.up()
         delays = []
         for number in range(3):
@@ -61,16 +61,18 @@ def many_runs(new_site):
             ended = site.sql("SELECT MAX(end_date) FROM dag_run")[0][0]
             delays.append(time.time() - utc(ended).timestamp())
         print(f"mail after the run's end: median {median(delays):.1f} s, most {max(delays):.1f} s")
+        site.run("airflow", "pools", "set", "gate", "0", "holds every run open")
         for number in range(200):
             site.trigger("many_runs", run_id=f"r{number}")
-        started = "SELECT 1 FROM audit_event WHERE task_id = 'waits'"
-        wait_until(lambda: len(site.sql(started)) == 200, "200 active runs", 900)
-        site.open_gate("many_runs")
-        site.wait_for_runs("many_runs", ends=200)
+        ends = "SELECT 1 FROM audit_event WHERE dag_id = 'many_runs' AND phase = 'END'"
+        wait_until(lambda: len(site.sql(ends)) == 200, "200 active runs", 900)
+        site.sql("UPDATE slot_pool SET slots = 200 WHERE pool = 'gate'")
+        wait_until(lambda: len(site.sql(ends)) == 600, "their ends", 900)
         print("200 active runs, lag (phase, mean s, most s):", site.sql(LAG, dag_id="many_runs"))
-        hooks = [taken for (taken,) in read_probe(site, "hooks")]
-        p99 = quantiles(hooks, n=100)[98]
-        print(f"DAG-run hooks: median {median(hooks):.2f} ms, p99 {p99:.2f} ms, n={len(hooks)}")
+        wall, cpu = zip(*read_probe(site, "run-hooks"), strict=True)
+        for name, taken in (("wall", wall), ("CPU", cpu)):
+            p99 = quantiles(taken, n=100)[98]
+            print(f"DAG-run hooks, {name}: median {median(taken):.2f} ms, p99 {p99:.2f} ms")
 
 
 def one_huge_run(new_site):
@@ -101,7 +103,7 @@ def one_huge_run(new_site):
             print(f"after {events:,} events: {footprint(courier)}", flush=True)
         print(
             "10,000 mapped attempts, lag (phase, mean s, most s):",
-            site.sql(LAG, dag_id="no_ops_12"),
+            site.sql(LAG, dag_id="no_ops"),
         )
 
 
@@ -109,7 +111,7 @@ def idle(new_site):
     scanned = "SELECT SUM(seq_tup_read + idx_tup_fetch) FROM pg_stat_user_tables WHERE relname IN ('dag_run', 'task_instance')"
     with new_site() as site:
         site.prepare()
-        site.run("airflow", "dags", "test", "no_ops_12")  # so that every sink is loaded
+        site.run("airflow", "dags", "test", "no_ops")  # so that every sink is loaded
         site.audit("backfill", "--since", "1d")
         courier = start_courier(site)
         site.wait_for_delivery()

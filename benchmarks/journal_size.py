@@ -46,7 +46,7 @@ FILL_RUNS = """
 """
 FILL_DAGS = """
     INSERT INTO dag SELECT (json_populate_record(dag, json_build_object('dag_id', 'dag_' || n))).*
-    FROM dag, generate_series(0, 99) AS n WHERE dag_id = 'no_ops_12'
+    FROM dag, generate_series(0, 99) AS n WHERE dag_id = 'no_ops'
 """
 TIME_REPORTS = """
 import time

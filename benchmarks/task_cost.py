@@ -13,7 +13,9 @@ from harness.receivers import HttpCollector
 from airflow_audit_listener.host.sandbox import wait_until
 
 OFF = {"AIRFLOW__AUDIT__ENABLED": "False"}
-ROUNDS = 2
+DEFAULT_FLUSH = {"AIRFLOW__AUDIT__SNOWFLAKE_FLUSH_INTERVAL": "900"}
+ROUNDS = 3
+KINDS = ("tasks", "start-hook", "end-hook")
 
 
 class LineageReceiver(BaseHTTPRequestHandler):
@@ -58,11 +60,13 @@ def per_attempt(new_site):
     lineage = ThreadingHTTPServer(("127.0.0.1", 0), LineageReceiver)
     threading.Thread(target=lineage.serve_forever, daemon=True).start()
     transport = json.dumps({"type": "http", "url": f"http://127.0.0.1:{lineage.server_port}"})
-    with new_site(AIRFLOW__CORE__PARALLELISM="1") as site, HttpCollector() as http:
+    with new_site(AIRFLOW__CORE__PARALLELISM="1", **DEFAULT_FLUSH) as site, HttpCollector() as http:
         variants = {
             "nothing": OFF,
             "ours": {},
-            "ours-sinks-hung": {},
+            "ours-sinks-hung": {
+                "AIRFLOW__AUDIT__SNOWFLAKE_FLUSH_INTERVAL": "1"
+            },  # so that it tries
             "callbacks": OFF,
             "openlineage": OFF
             | {
@@ -81,9 +85,12 @@ def per_attempt(new_site):
             for name, env in variants.items():
                 for server in (site.emulator, site.collector, site.mailbox):
                     server.fault = "hung" if name.endswith("hung") else None
-                (site.home / "probe-tasks").unlink(missing_ok=True)
-                run_with(site, "no_ops_12", f"{name}-{number}", VARIANT=name, **env)
-                samples[name] += read_probe(site, "tasks")[2:]  # the first two warm up
+                for notes in site.home.glob("probe-*"):
+                    notes.unlink()
+                run_with(site, "no_ops", f"{name}-{number}", VARIANT=name, **env)
+                for kind in KINDS:
+                    samples[name, kind] += read_probe(site, kind)[4:]  # the first ones warm up
+        site.audit("flush")
         delivered = {
             "ours": len(site.warehouse.query("SELECT 1 FROM ops.pipeline_audit_log")),
             "callbacks": len(site.warehouse.query("SELECT 1 FROM callbacks")),
@@ -92,16 +99,19 @@ def per_attempt(new_site):
             "airflow-otel": len(http.spans),
         }
     assert all(delivered.values()), delivered
-    base = [median(column) for column in zip(*samples["nothing"], strict=True)]
-    print("nothing: wall {:.1f} ms, CPU {:.1f} ms, peak {:.1f} MiB. Added medians:".format(*base))
-    for name, rows in list(samples.items())[1:]:
-        added = [median(c) - b for c, b in zip(zip(*rows, strict=True), base, strict=True)]
-        print(
-            "{:16} wall {:+7.1f} ms  CPU {:+7.1f} ms  peak {:+6.1f} MiB  n={}".format(
-                name, *added, len(rows)
-            )
-        )
+    print("Medians of wall ms, CPU ms and peak MiB; after the first rows, less those of nothing")
+    for (name, kind), rows in samples.items():
+        figures = medians(rows)
+        if name != "nothing":
+            figures = [
+                a - b for a, b in zip(figures, medians(samples["nothing", kind]), strict=True)
+            ]
+        print(f"{name:16}{kind:11}n={len(rows)}", *(f"{figure:8.1f}" for figure in figures))
     print("delivered:", delivered)
+
+
+def medians(rows):
+    return [median(column) for column in zip(*rows, strict=True)]
 
 
 def parse_time(new_site):
@@ -113,9 +123,7 @@ def parse_time(new_site):
 
 
 def makespan(new_site):
-    with new_site(
-        AIRFLOW__CORE__PARALLELISM="4", AIRFLOW__AUDIT__SNOWFLAKE_FLUSH_INTERVAL="900"
-    ) as site:
+    with new_site(AIRFLOW__CORE__PARALLELISM="4", **DEFAULT_FLUSH) as site:
         site.prepare()
         site.start_api()
         site.wait_for_api()

@@ -26,12 +26,14 @@ def restore_end_from_trigger(task: Any) -> None:
 
 def mute(task: Any) -> None:
     """Switch off Airflow's mail for a task whose failure we will mail."""
-    if not IS_TESTED or multi_team() or not parse_addresses(_get(task, "email")):
+    mapped = hasattr(task, "partial_kwargs")
+    arguments = task.partial_kwargs if mapped else vars(task)
+    if not IS_TESTED or multi_team() or not parse_addresses(arguments.get("email")):
         return
-    wanted = _get(task, "email_on_failure")
+    wanted = arguments.get("email_on_failure")
     if wanted is None:
         wanted = flag("email", "default_email_on_failure", True)
-    if wanted and not _expands_mail_arguments(task):
+    if wanted and not (mapped and _expands_mail_arguments(task)):
         task.dag.default_args.setdefault(MUTED, []).append(task.task_id)
         _set(task, "email_on_failure", False)
         _set(task, "email_on_retry", False)
@@ -52,14 +54,8 @@ def _expands_mail_arguments(task: Any) -> bool:
     return not names.isdisjoint(("email", "email_on_failure"))
 
 
-# A mapped operator's mail attributes are read-only or absent.
-def _get(task: Any, name: str) -> Any:
-    partial = getattr(task, "partial_kwargs", None)
-    return getattr(task, name, None) if partial is None else partial.get(name)
-
-
 def _set(task: Any, name: str, value: bool) -> None:
-    if hasattr(task, "partial_kwargs"):
+    if hasattr(task, "partial_kwargs"):  # a mapped operator's attributes are read-only or absent
         task.partial_kwargs[name] = value
     else:
         setattr(task, name, value)

@@ -24,17 +24,12 @@ elif VARIANT == "airflow-otel":
 
     nothing = instrument_task(nothing)
 
-for size in (12, 500):
-    with DAG(f"no_ops_{size}", max_active_tasks=64):
+for dag_id, size in (("no_ops", 24), ("no_ops_500", 500)):
+    with DAG(dag_id, max_active_tasks=64):
         task(nothing, **options).expand(number=list(range(size)))
 
 with DAG("many_runs", max_active_runs=200, max_active_tasks=200):
-
-    @task.sensor(mode="reschedule", poke_interval=60)
-    def waits():
-        return os.path.exists(f"{os.environ['AIRFLOW_HOME']}/gate-many_runs")
-
-    waits()
+    task(nothing, task_id="first")(1) >> task(nothing, task_id="held", pool="gate")(2)
 
 with DAG("one_failure", default_args={"email": "team@example.com"}):
 

@@ -1,4 +1,4 @@
-"""A plugin that times task processes from fork to exit, and the scheduler's DAG-run hooks."""
+"""A plugin that times task processes from fork to exit, and every listener's hooks."""
 
 import atexit
 import json
@@ -36,22 +36,19 @@ def on_starting(component):
         atexit.register(at_exit)  # the first to be registered, so the last to run
 
 
-def timed():
-    started = time.perf_counter()
-    result = yield
-    note("hooks", 1000 * (time.perf_counter() - started))
-    return result
+def timed(kind):
+    @hookimpl(wrapper=True)
+    def hook():
+        wall, cpu = time.perf_counter(), time.thread_time()
+        result = yield
+        note(kind, 1000 * (time.perf_counter() - wall), 1000 * (time.thread_time() - cpu))
+        return result
+
+    return hook
 
 
-@hookimpl(wrapper=True)
-def on_dag_run_running():
-    return (yield from timed())
-
-
-@hookimpl(wrapper=True)
-def on_dag_run_success():
-    return (yield from timed())
-
+on_dag_run_running, on_dag_run_success = timed("run-hooks"), timed("run-hooks")
+on_task_instance_running, on_task_instance_success = timed("start-hook"), timed("end-hook")
 
 os.register_at_fork(after_in_child=forked)
 
