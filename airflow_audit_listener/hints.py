@@ -19,14 +19,14 @@ _GATHER_SECONDS = 0.2  # also lets the hook's caller commit first
 _TRIES = 5
 
 _waiting: deque[tuple[str, str, str, Note]] = deque(maxlen=10_000)
-_writing = threading.Lock()
+_has_writer = threading.Lock()
 _in_scheduler = False
 
 
 def _reset_in_fork() -> None:
-    global _writing
+    global _has_writer
     _waiting.clear()
-    _writing = threading.Lock()
+    _has_writer = threading.Lock()
 
 
 os.register_at_fork(after_in_child=_reset_in_fork)
@@ -37,6 +37,7 @@ def prepare() -> None:
     global _in_scheduler
     _in_scheduler = True
     import_module(f"{__package__}.journal.inbox")
+    _start_writer()
 
 
 def put(dag_id: str, run_id: str, key: str, note: Note) -> None:
@@ -44,18 +45,21 @@ def put(dag_id: str, run_id: str, key: str, note: Note) -> None:
 
     engine()  # while this process is sure to have one
     _waiting.append((dag_id, run_id, key, note))
-    if _writing.acquire(blocking=False):
-        # Short-lived and no daemon, so that a command such as `dags test` waits for it.
-        threading.Thread(target=_write_all, name="audit-hints", daemon=False).start()
+    _start_writer()
 
 
-def _write_all() -> None:
-    while True:
+def _start_writer() -> None:
+    """Once in a process: on a busy host, starting a thread takes milliseconds."""
+    if _has_writer.acquire(blocking=False):
+        # No daemon, so that a command such as `dags test` waits for its last hints.
+        threading.Thread(target=_write_until_exit, name="audit-hints", daemon=False).start()
+
+
+def _write_until_exit() -> None:
+    while threading.main_thread().is_alive() or _waiting:
         time.sleep(_GATHER_SECONDS)
-        _write([_waiting.popleft() for _ in range(len(_waiting))])
-        _writing.release()
-        if not (_waiting and _writing.acquire(blocking=False)):
-            return
+        if _waiting:
+            _write([_waiting.popleft() for _ in range(len(_waiting))])
 
 
 @guarded

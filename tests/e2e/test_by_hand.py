@@ -90,7 +90,9 @@ def test_a_running_task_that_is_cleared_ends_and_is_not_mailed(site):
     site.clear("clear_running", "waits", user="bob")
     wait_until(lambda: "1 FAILED+retry" in site.story("clear_running")["waits"], "try 1 to end")
     site.open_gate("clear_running")
-    if VERSION < (3, 0):  # its API leaves the task running, to pass or to be failed as a zombie
+    if VERSION == (3, 0):  # it leaves the task restarting for ever
+        site.mark("clear_running", "failed")
+    if VERSION <= (3, 0):  # Airflow 2 leaves it running, to pass or to be failed as a zombie
         site.wait_for_runs("clear_running")
         return
     site.wait_for_story("clear_running", "after", RAN)

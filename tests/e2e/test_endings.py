@@ -68,6 +68,7 @@ def test_errors_are_the_real_ones_where_the_task_could_tell(site):
     assert site.end_of("exits", "bad_template").error_type == "UndefinedError"
 
 
+@pytest.mark.skipif(VERSION == (3, 0), reason="Airflow 3.0 does not retry a killed task")
 def test_a_killed_try_and_its_retry_are_two_attempts(site):
     assert site.story("exits")["sigkill_once"] == "1 RUNNING, 1 FAILED+retry, 2 RUNNING, 2 SUCCESS"
 

@@ -56,7 +56,8 @@ def test_a_row_holds_what_the_hooks_and_the_tables_knew(site):
     assert row["queued_sec"] == pytest.approx((start - queued).total_seconds())
     assert (row["error_type"], row["error_message"]) == ("ConnectionError", "warehouse <b>down</b>")
     assert (row["source"], row["will_retry"], row["actor"]) == ("listener", False, None)
-    assert (row["operator"], row["pool"], row["run_type"]) == ("@task", "default_pool", "manual")
+    operator = "_PythonDecoratedOperator" if VERSION == (3, 0) else "@task"  # as Airflow stores it
+    assert (row["operator"], row["pool"], row["run_type"]) == (operator, "default_pool", "manual")
     assert row["peak_rss_mb"] > 20
     assert row["loaded_at"] >= end
     assert as_data(row["details"])["cause"].endswith("(core.py:load_orders)")

@@ -59,6 +59,9 @@ class Site(Sandbox):
             "AIRFLOW__WORKERS__SOCKET_CLEANUP_TIMEOUT": "3",
             **env,
         }
+        if VERSION == (3, 0):  # its default template fails to render, so it would send no mail
+            (home / "alert.html").write_text("{{ ti.dag_id }}: {{ exception_html }}")
+            self.env["AIRFLOW__EMAIL__HTML_CONTENT_TEMPLATE"] = str(home / "alert.html")
 
     def __enter__(self):
         self._stack = ExitStack()
