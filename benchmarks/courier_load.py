@@ -61,6 +61,7 @@ def many_runs(new_site):
             ended = site.sql("SELECT MAX(end_date) FROM dag_run")[0][0]
             delays.append(time.time() - utc(ended).timestamp())
         print(f"mail after the run's end: median {median(delays):.1f} s, most {max(delays):.1f} s")
+        print("one run, lag (phase, mean s, most s):", site.sql(LAG, dag_id="one_failure"))
         site.run("airflow", "pools", "set", "gate", "0", "holds every run open")
         for number in range(200):
             site.trigger("many_runs", run_id=f"r{number}")

@@ -36,6 +36,12 @@ def read_probe(site, kind):
     return [json.loads(line) for line in notes.read_text().splitlines()] if notes.exists() else []
 
 
+def prepare(site):
+    site.prepare()
+    site.start_api()
+    site.wait_for_api()
+
+
 def run_with(site, dag_id, run_id, **env):
     """Run a DAG under a new scheduler, and return the run's seconds."""
     site.sql("DELETE FROM job")
@@ -76,9 +82,7 @@ def per_attempt(new_site):
             "native-tracing": OFF | {"AIRFLOW__TRACES__OTEL_ON": "True"},
             "airflow-otel": OFF | http.env,
         }
-        site.prepare()
-        site.start_api()
-        site.wait_for_api()
+        prepare(site)
         site.warehouse.query("CREATE TABLE callbacks (task_id VARCHAR)")
         samples = defaultdict(list)
         for number in range(ROUNDS):
@@ -114,6 +118,21 @@ def medians(rows):
     return [median(column) for column in zip(*rows, strict=True)]
 
 
+def own_span(new_site):
+    with new_site(AIRFLOW__CORE__PARALLELISM="1", **DEFAULT_FLUSH) as site:
+        prepare(site)
+        for fault in (None, "hung"):
+            site.collector.fault = fault
+            run_with(site, "no_ops", f"r-{fault}", VARIANT="own-span")
+            waits = [wall for wall, _ in read_probe(site, "end-hook")[-20:]]
+            whole = medians(read_probe(site, "tasks")[-20:])
+            print(
+                f"collector {fault or 'healthy'}: end hook at most {max(waits):.0f} ms;",
+                "task wall {:.0f} ms, CPU {:.0f} ms, peak {:.0f} MiB".format(*whole),
+            )
+        site.collector.fault = None
+
+
 def parse_time(new_site):
     with new_site() as site:
         script = Path(__file__).parent / "in_airflow" / "parse.py"
@@ -124,9 +143,7 @@ def parse_time(new_site):
 
 def makespan(new_site):
     with new_site(AIRFLOW__CORE__PARALLELISM="4", **DEFAULT_FLUSH) as site:
-        site.prepare()
-        site.start_api()
-        site.wait_for_api()
+        prepare(site)
         taken = defaultdict(list)
         for number, name in enumerate(["nothing", "ours", "ours", "nothing"]):
             env = OFF if name == "nothing" else {}

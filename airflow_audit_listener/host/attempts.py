@@ -9,6 +9,7 @@ from typing import Any
 from sqlalchemy import delete, func, null, select
 from sqlalchemy.engine import Connection
 
+from ..batching import BOUND_VALUES, batches
 from ..facts import Attempt, Run, RunRef
 from . import handover, traces
 from .config import VERSION
@@ -166,5 +167,5 @@ def delete_handovers(db: Connection, ref: RunRef, keys: list[str]) -> None:
         of_run = xcom.c.task_instance_id.in_(select(live.c.id).where(_of(live, ref)))
     else:
         of_run = xcom.c.dag_run_id == ref.id
-    for first in range(0, len(keys), 5000):
-        db.execute(delete(xcom).where(of_run, xcom.c.key.in_(keys[first : first + 5000])))
+    for batch in batches(keys, BOUND_VALUES):
+        db.execute(delete(xcom).where(of_run, xcom.c.key.in_(batch)))

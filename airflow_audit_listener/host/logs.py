@@ -47,7 +47,7 @@ def read_tails(events: Sequence[Event]) -> dict[str, Tail]:
     wanted = json.dumps([{name: getattr(event, name) for name in names} for event in events])
     try:
         output = subprocess.run(
-            [sys.executable, "-m", __name__],
+            [sys.executable, "-P", "-m", __name__],
             input=wanted.encode(),
             stdout=subprocess.PIPE,
             stderr=subprocess.DEVNULL,

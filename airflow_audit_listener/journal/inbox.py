@@ -7,6 +7,7 @@ from typing import Any
 from sqlalchemy import delete, insert, select
 from sqlalchemy.engine import Connection
 
+from ..batching import BOUND_VALUES, batches
 from ..events import now
 from ..facts import RunRef
 from ..host.database import engine
@@ -35,8 +36,8 @@ def read(db: Connection, ref: RunRef) -> Sequence[Any]:
 
 
 def remove(db: Connection, ids: list[int]) -> None:
-    for first in range(0, len(ids), 5000):
-        db.execute(delete(inbox).where(inbox.c.id.in_(ids[first : first + 5000])))
+    for batch in batches(ids, BOUND_VALUES):
+        db.execute(delete(inbox).where(inbox.c.id.in_(batch)))
 
 
 def forget_run(db: Connection, dag_id: str, run_id: str, before: datetime) -> None:

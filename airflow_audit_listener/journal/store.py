@@ -9,6 +9,7 @@ from sqlalchemy import func, insert, select, update
 from sqlalchemy.engine import Connection
 
 from .. import ids
+from ..batching import batches
 from ..events import Event, now
 from ..facts import RunRef
 from .schema import event, run
@@ -58,8 +59,7 @@ def append(db: Connection, ref: RunRef, events: Sequence[Event], *, is_open: boo
     state = run_state(db, ref)
     if events:
         loaded = {"loaded_at": now()}
-        for first in range(0, len(events), 1000):  # a long pause would look like a frozen writer
-            page = events[first : first + 1000]
+        for page in batches(events, 1000):  # a long pause would look like a frozen writer
             db.execute(insert(event), [{n: getattr(e, n) for n in _STORED} | loaded for e in page])
         times = [e.event_time for e in events] + [state and state.last_event_at]
         values["last_event_at"] = max(filter(None, times))

@@ -2,12 +2,10 @@
 
 import math
 from abc import ABC, abstractmethod
-from collections.abc import Callable, Iterable, Iterator, Sequence
-from typing import NamedTuple, TypeVar
+from collections.abc import Sequence
+from typing import NamedTuple
 
 from ..events import Event
-
-T = TypeVar("T")
 
 
 class Refused(Exception):
@@ -39,16 +37,3 @@ class Sink(ABC):
 
     def rest(self) -> None:  # noqa: B027
         """Let go of connections."""
-
-
-def batches(items: Iterable[T], size: Callable[[T], int], max_size: int) -> Iterator[list[T]]:
-    batch: list[T] = []
-    total = 0
-    for item in items:
-        total += (added := size(item))
-        if batch and total > max_size:
-            yield batch
-            batch, total = [], added
-        batch.append(item)
-    if batch:
-        yield batch

@@ -13,8 +13,9 @@ from opentelemetry.sdk.trace import ReadableSpan
 from opentelemetry.sdk.util.instrumentation import InstrumentationScope
 
 from .. import __version__, otlp
+from ..batching import batches
 from ..events import END, Event
-from .base import Refused, Sink, batches
+from .base import Refused, Sink
 
 SCOPE = InstrumentationScope(otlp.SCOPE, __version__)
 _MAX_BYTES = 1_000_000  # receivers commonly stop at 4 MiB
@@ -36,7 +37,7 @@ class _SignalSink(Sink):
         self._exporter = otlp.Exporter(self.signal)
 
     def _export(self, events: list[Event], build: Any) -> None:
-        for batch in batches(events, _size, _MAX_BYTES):
+        for batch in batches(events, _MAX_BYTES, _size):
             try:
                 self._exporter.export([build(event) for event in batch])
             except otlp.ExportError as error:

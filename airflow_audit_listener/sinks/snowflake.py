@@ -6,12 +6,13 @@ from contextlib import suppress
 from datetime import datetime, timedelta
 from typing import Any
 
+from ..batching import batches
 from ..deadline import within
 from ..events import Event, now
 from ..host import snowflake
 from ..settings import Settings
 from ..warehouse import Table, Warehouse
-from .base import Refused, Sink, batches
+from .base import Refused, Sink
 
 _MAX_BYTES = 800_000  # Snowflake cannot retry a statement of over 1 MB
 _MISSING_OBJECT = (2003, 2043)
@@ -104,7 +105,7 @@ class SnowflakeSink(Sink):
             return
         earliest = min(event.event_time for event in events) - _LOOK_BACK
         rows = (_as_json(event, table) for event in events)
-        for batch in batches(rows, len, _MAX_BYTES):
+        for batch in batches(rows, _MAX_BYTES, len):
             self.execute(table.merge(), f"[{','.join(batch)}]", earliest.isoformat())
 
 

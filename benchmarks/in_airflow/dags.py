@@ -1,6 +1,7 @@
 import os
 
 from airflow.sdk import DAG, task
+from opentelemetry import trace
 
 VARIANT = os.environ.get("VARIANT")
 
@@ -16,9 +17,15 @@ def nothing(number, **context):
     pass
 
 
+def make_span(number, **context):
+    trace.get_tracer("work").start_span("step").end()
+
+
 options = {}
 if VARIANT == "callbacks":
     options = {"on_execute_callback": insert_row, "on_success_callback": insert_row}
+elif VARIANT == "own-span":
+    nothing = make_span
 elif VARIANT == "airflow-otel":
     from airflow_otel import instrument_task
 

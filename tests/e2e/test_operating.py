@@ -126,6 +126,15 @@ class TestWithNoScheduler:
         assert site.sql("SELECT id FROM dag_run") == [] or VERSION < (3, 0)  # it keeps the last
         assert site.events() == before
 
+    def test_the_courier_prunes_by_itself_and_snowflake_keeps_its_rows(self, site):
+        site.audit("flush")
+        rows = site.warehouse.query("SELECT 1 FROM ops.pipeline_audit_log")
+        assert site.events()
+        site.start("courier", "airflow-audit", "courier", AIRFLOW__AUDIT__RETENTION_DAYS="0")
+        wait_until(lambda: not site.events(), "the journal to be pruned")
+        site.kill("courier")
+        assert site.warehouse.query("SELECT 1 FROM ops.pipeline_audit_log") == rows
+
     def test_the_folder_shim_is_harmless_beside_the_entry_point(self, site):
         shutil.copytree(Path(__file__).parents[2] / "plugins", site.home / "plugins")
         listed = site.run("airflow", "plugins", "--output", "json")

@@ -10,6 +10,7 @@ from typing import Any
 from sqlalchemy import func, insert, select, update
 from sqlalchemy.engine import Connection
 
+from ...batching import BOUND_VALUES, batches
 from ...deadline import within
 from ...events import END, Event, now
 from ...host import logs
@@ -66,8 +67,8 @@ class MailSink(Sink):
         to_send.sort(key=lambda mail: mail.recipient in self._deferred)
         self._deferred = {}
         sent = False
-        for first in range(0, len(to_send), _MAILS_AT_ONCE):
-            for one, letter in self._compose(to_send[first : first + _MAILS_AT_ONCE]):
+        for batch in batches(to_send, _MAILS_AT_ONCE):
+            for one, letter in self._compose(batch):
                 sent |= self._send(letter, [one], "sent")
         for due in roll_ups:
             if digests := self._digests(due[:_RUNS_PER_ROLL_UP]):
@@ -146,8 +147,7 @@ class MailSink(Sink):
 
     def _mark(self, these: Sequence[Mail], **values: object) -> None:
         with lease.writing(self._holder) as db:
-            for first in range(0, len(these), 5000):
-                ids = [mail.id for mail in these[first : first + 5000]]
+            for ids in batches((mail.id for mail in these), BOUND_VALUES):
                 db.execute(update(mails).where(mails.c.id.in_(ids)).values(values))
 
 
