@@ -12,7 +12,11 @@ MINORS = ["2.11", "3.0", "3.1", "3.2", "3.3", LATEST]
 OLDEST_OPENTELEMETRY = "1.27.0"
 ENV = {"SNOWFLAKE_DISABLE_PLATFORM_DETECTION": "true", "UV_COMPILE_BYTECODE": "1"}
 # Newer releases of these install beside that Airflow, but do not work with it.
-PINS = {"2.11": ["pyarrow<22"], "3.0": ["pyarrow<22", "fastapi<0.118", "pyjwt<2.11"]}
+PINS = {
+    "2.11": ["pyarrow<22"],
+    "3.0": ["pyarrow<22", "fastapi<0.118", "pyjwt<2.11"],
+    "3.2": ["fastapi<0.137", "cadwyn<7.1"],
+}
 
 
 def beside(airflow):

@@ -16,7 +16,7 @@ def _client() -> Any:
     from airflow.observability.metrics.stats_utils import get_stats_factory
 
     if VERSION < (3, 3):
-        stats.Stats.initialize(factory=get_stats_factory())
+        stats.Stats.initialize(factory=get_stats_factory(stats.Stats))
         return stats.Stats
     legacy_names = flag("metrics", "legacy_names_on")
     stats.initialize(factory=get_stats_factory(), export_legacy_names=legacy_names)
