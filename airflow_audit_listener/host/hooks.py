@@ -15,6 +15,11 @@ def is_own_process(ti: Any, error: object) -> bool:
     return isinstance(error, BaseException)
 
 
+def runs_in_a_command(ti: Any) -> bool:
+    """On Airflow 2: under `dags test`, say, and not under an executor."""
+    return ti.job_id is None
+
+
 def state_of(ti: Any) -> str | None:
     state = getattr(ti, "state", None)
     return getattr(state, "value", state)

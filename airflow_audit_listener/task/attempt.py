@@ -106,8 +106,10 @@ def _fail_open(ti: Any) -> None:
 def _hand_over(ti: Any, note: Note) -> None:
     try:
         if handover.TASKS_REACH_DATABASE:
-            from ..journal import inbox
+            from ..journal import inbox, migrate
 
+            if hooks.runs_in_a_command(ti):  # no courier may have run here yet
+                migrate.upgrade()
             inbox.put([(ti.dag_id, ti.run_id, hooks.key_of_task(ti), note)])
         elif handover.is_safe():
             handover.push(ti, note.encode())
