@@ -15,7 +15,7 @@ ENV = {"SNOWFLAKE_DISABLE_PLATFORM_DETECTION": "true", "UV_COMPILE_BYTECODE": "1
 PINS = {
     "2.11": ["pyarrow<22"],
     "3.0": ["pyarrow<22", "fastapi<0.118", "pyjwt<2.11"],
-    "3.2": ["fastapi<0.137", "cadwyn<7.1"],
+    "3.2": ["fastapi<0.137", "cadwyn<7.1", "svcs<26"],
 }
 
 
