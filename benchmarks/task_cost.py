@@ -8,12 +8,14 @@ from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 from pathlib import Path
 from statistics import median
 
+import psutil
 from harness.receivers import HttpCollector
 
 from airflow_audit_listener.host.sandbox import wait_until
 
 OFF = {"AIRFLOW__AUDIT__ENABLED": "False"}
 DEFAULT_FLUSH = {"AIRFLOW__AUDIT__SNOWFLAKE_FLUSH_INTERVAL": "900"}
+COURIER = "airflow_audit_listener.courier.main"
 ROUNDS = 3
 KINDS = ("tasks", "start-hook", "end-hook")
 
@@ -42,8 +44,20 @@ def prepare(site):
     site.wait_for_api()
 
 
+def cpu_seconds(site):
+    scheduler = psutil.Process(site.processes["scheduler"].pid)
+    couriers = [child for child in scheduler.children() if COURIER in child.cmdline()]
+    parts = {
+        "scheduler": [scheduler],
+        "API server": [psutil.Process(site.processes["api"].pid)],
+        "courier": couriers,
+        "receivers": [psutil.Process()],
+    }
+    return {name: sum(sum(p.cpu_times()[:2]) for p in found) for name, found in parts.items()}
+
+
 def run_with(site, dag_id, run_id, **env):
-    """Run a DAG under a new scheduler, and return the run's seconds."""
+    """Run a DAG under a new scheduler. Returns the run's seconds, and CPU seconds by process."""
     site.sql("DELETE FROM job")
     (site.home / "scheduler.out").write_text("")
     site.start_scheduler(**env)
@@ -53,13 +67,19 @@ def run_with(site, dag_id, run_id, **env):
     if "AIRFLOW__TRACES__OTEL_ON" in env:  # the API server here does not sample by itself
         body["conf"] = {"airflow/trace_sampled": True}
     site.api("POST", f"/dags/{dag_id}/dagRuns", body)
-    query = "SELECT end_date - start_date FROM dag_run WHERE run_id = :id AND state = 'success'"
-    ((taken,),) = wait_until(lambda: site.sql(query, id=run_id), run_id, 900)
+    cpu_before = cpu_seconds(site)
+    query = (
+        "SELECT state, end_date - start_date FROM dag_run "
+        "WHERE run_id = :id AND end_date IS NOT NULL"
+    )
+    ((state, taken),) = wait_until(lambda: site.sql(query, id=run_id), run_id, 400)
+    assert state == "success"
+    cpu = {name: round(used - cpu_before[name], 1) for name, used in cpu_seconds(site).items()}
     site.processes["scheduler"].terminate()
     site.processes["scheduler"].wait()
     if "AIRFLOW__AUDIT__ENABLED" not in env:
         site.sql("UPDATE audit_lease SET holder = NULL")
-    return taken.total_seconds()
+    return round(taken.total_seconds(), 1), cpu
 
 
 def per_attempt(new_site):
@@ -147,7 +167,9 @@ def makespan(new_site):
         taken = defaultdict(list)
         for number, name in enumerate(["nothing", "ours", "ours", "nothing"]):
             env = OFF if name == "nothing" else {}
-            taken[name].append(round(run_with(site, "no_ops_500", f"r{number}", **env), 1))
+            seconds, cpu = run_with(site, "no_ops_500", f"r{number}", **env)
+            print(f"{name}: {seconds} s; CPU seconds: {cpu}")
+            taken[name].append(seconds)
     print(
         f"500 no-op tasks: {dict(taken)} s, {sum(taken['ours']) / sum(taken['nothing']) - 1:+.1%}"
     )

@@ -20,6 +20,7 @@ log = logging.getLogger(__name__)
 _RENEW_SECONDS = 4
 _BUSY_SWEEP_SECONDS = 1
 _IDLE_SWEEP_SECONDS = 2
+_REST_PER_WORK = 40  # a large run is reread less often, to leave the scheduler its cores
 _PUBLISH_SECONDS = 30
 _PRUNE_SECONDS = 3600
 _HUNG_SECONDS = 900
@@ -76,11 +77,12 @@ class Leader:
             self._sweeper = Sweeper(self._settings, self._holder, self._wake_sinks)
             pause = 0.0
             while not self._done.wait(pause):
-                started = time.monotonic()
+                started = time.thread_time()
                 busy = self._sweeper.sweep()
                 self._caught_up.set()
                 rest = _BUSY_SWEEP_SECONDS if busy else _IDLE_SWEEP_SECONDS
-                pause = min(max(rest, time.monotonic() - started), _IDLE_SWEEP_SECONDS)
+                work = time.thread_time() - started
+                pause = min(max(rest, _REST_PER_WORK * work), _IDLE_SWEEP_SECONDS)
         except Exception as fault:  # leading starts afresh, with a catch-up scan
             self._fault = fault
 

@@ -33,7 +33,7 @@ elif VARIANT == "airflow-otel":
 
 for dag_id, size in (("no_ops", 24), ("no_ops_500", 500)):
     with DAG(dag_id, max_active_tasks=64):
-        task(nothing, **options).expand(number=list(range(size)))
+        task(nothing, task_id="work", **options).expand(number=list(range(size)))
 
 with DAG("many_runs", max_active_runs=200, max_active_tasks=200):
     task(nothing, task_id="first")(1) >> task(nothing, task_id="held", pool="gate")(2)
