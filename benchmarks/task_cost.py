@@ -15,7 +15,6 @@ from airflow_audit_listener.host.sandbox import wait_until
 
 OFF = {"AIRFLOW__AUDIT__ENABLED": "False"}
 DEFAULT_FLUSH = {"AIRFLOW__AUDIT__SNOWFLAKE_FLUSH_INTERVAL": "900"}
-COURIER = "airflow_audit_listener.courier.main"
 ROUNDS = 3
 KINDS = ("tasks", "start-hook", "end-hook")
 
@@ -44,13 +43,11 @@ def prepare(site):
     site.wait_for_api()
 
 
-def cpu_seconds(site):
-    scheduler = psutil.Process(site.processes["scheduler"].pid)
-    couriers = [child for child in scheduler.children() if COURIER in child.cmdline()]
+def cpu_seconds(site, audited):
     parts = {
-        "scheduler": [scheduler],
+        "scheduler": [psutil.Process(site.processes["scheduler"].pid)],
         "API server": [psutil.Process(site.processes["api"].pid)],
-        "courier": couriers,
+        "courier": [site.courier()] if audited else [],
         "receivers": [psutil.Process()],
     }
     return {name: sum(sum(p.cpu_times()[:2]) for p in found) for name, found in parts.items()}
@@ -58,26 +55,29 @@ def cpu_seconds(site):
 
 def run_with(site, dag_id, run_id, **env):
     """Run a DAG under a new scheduler. Returns the run's seconds, and CPU seconds by process."""
+    audited = "AIRFLOW__AUDIT__ENABLED" not in env
     site.sql("DELETE FROM job")
     (site.home / "scheduler.out").write_text("")
     site.start_scheduler(**env)
-    if "AIRFLOW__AUDIT__ENABLED" not in env:
+    if audited:
         wait_until(lambda: " leads" in (site.home / "scheduler.out").read_text(), "the courier")
     body = {"dag_run_id": run_id, "logical_date": None}
     if "AIRFLOW__TRACES__OTEL_ON" in env:  # the API server here does not sample by itself
         body["conf"] = {"airflow/trace_sampled": True}
     site.api("POST", f"/dags/{dag_id}/dagRuns", body)
-    cpu_before = cpu_seconds(site)
+    cpu_before = cpu_seconds(site, audited)
     query = (
         "SELECT state, end_date - start_date FROM dag_run "
         "WHERE run_id = :id AND end_date IS NOT NULL"
     )
     ((state, taken),) = wait_until(lambda: site.sql(query, id=run_id), run_id, 400)
     assert state == "success"
-    cpu = {name: round(used - cpu_before[name], 1) for name, used in cpu_seconds(site).items()}
+    cpu = {
+        name: round(used - cpu_before[name], 1) for name, used in cpu_seconds(site, audited).items()
+    }
     site.processes["scheduler"].terminate()
     site.processes["scheduler"].wait()
-    if "AIRFLOW__AUDIT__ENABLED" not in env:
+    if audited:
         site.sql("UPDATE audit_lease SET holder = NULL")
     return round(taken.total_seconds(), 1), cpu
 
