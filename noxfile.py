@@ -73,9 +73,7 @@ def oldest_otel(session):
     packages = ("sdk", "exporter-otlp")
     pins = (f"opentelemetry-{name}=={OLDEST_OPENTELEMETRY}" for name in packages)
     install(session, *pins, airflow=MINORS[0])  # the latest Airflow needs a newer one
-    pytest(
-        session, "--database=postgres", "tests/e2e/test_telemetry.py", "tests/unit/test_delivery.py"
-    )
+    pytest(session, "--database=postgres", "tests/e2e/test_telemetry.py", "tests/unit/test_otlp.py")
 
 
 @nox.session

@@ -5,6 +5,7 @@ from datetime import UTC, datetime
 from typing import Any
 
 START, END, OVERRIDE = "START", "END", "OVERRIDE"
+MAX_LINKS = 16  # of a span
 
 
 def now() -> datetime:

@@ -1,6 +1,7 @@
 """What Airflow knows about a run, in the same form on every Airflow version."""
 
-from collections.abc import Callable, Mapping, Sequence
+from collections import defaultdict
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass, field
 from datetime import datetime
 from typing import NamedTuple
@@ -36,8 +37,13 @@ class Run:
     changed_at: datetime
     triggered_by: str | None = None
     trace: Trace
-    note_key: str = ""
+    note_keys: Mapping[str, str] = field(default_factory=dict)  # of the hints, by state
     dag_version: str | None = None
+    id_may_be_reused: bool = False  # by a run that is made again, with nothing to tell them apart
+
+    @property
+    def note_key(self) -> str:
+        return self.note_keys.get(self.state, "")
 
     @property
     def finished(self) -> bool:
@@ -86,18 +92,38 @@ class Action:
     at: datetime
     actor: str | None = None
     state: str | None = None
-    task_ids: frozenset[str] | None = None  # None: the whole run
+    task_id: str | None = None  # None: the whole run
     map_index: int | None = None
     try_number: int | None = None
-    error_type: str | None = None
+    names_the_run: bool = True  # else it may be about another run of the DAG
+    error_type: str | None = None  # None for a kill that only tells that the process was gone
     message: str | None = None
+    may_be_echo: bool = False  # a kill that also follows when the task's process dies
 
-    def concerns(self, attempt: Attempt) -> bool:
-        return (
-            (self.task_ids is None or attempt.task_id in self.task_ids)
-            and self.map_index in (None, attempt.map_index)
-            and self.try_number in (None, attempt.try_number)
-        )
+
+class Actions:
+    """A run's actions, found in a time that does not grow with their number."""
+
+    def __init__(self, actions: Iterable[Action] = ()) -> None:
+        self._by_target = defaultdict(list)
+        for action in actions:
+            self._by_target[action.kind, action.task_id, action.map_index].append(action)
+        self._kinds = {kind for kind, *_ in self._by_target}
+
+    def on(self, attempt: Attempt | None, kind: str) -> list[Action]:
+        """Those that reach this attempt, or else the run itself. The earliest comes first."""
+        if kind not in self._kinds:
+            return []
+        found = list(self._by_target.get((kind, None, None), ()))
+        if attempt:
+            for index in (None, attempt.map_index):
+                own = self._by_target.get((kind, attempt.task_id, index), ())
+                found += [one for one in own if one.try_number in (None, attempt.try_number)]
+        return sorted(found, key=lambda action: action.at)
+
+    def anywhere(self, kind: str) -> list[Action]:
+        found = (one for key, some in self._by_target.items() if key[0] == kind for one in some)
+        return sorted(found, key=lambda action: action.at)
 
 
 @dataclass(frozen=True)
@@ -107,6 +133,7 @@ class Shape:
     upstream: Mapping[str, Sequence[str]] = field(default_factory=dict)
     recipients: Mapping[str, Sequence[str]] = field(default_factory=dict)
     timeout_sec: float | None = None
+    groups: Mapping[str, Sequence[str]] = field(default_factory=dict)  # each one's tasks
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -116,6 +143,6 @@ class RunView:
     run: Run
     attempts: Sequence[Attempt]  # earlier tries first
     notes: Mapping[str, Sequence[Note]]
-    actions: Callable[[], Sequence[Action]]  # the latest first
+    actions: Callable[[], Actions]
     shape: Callable[[str | None], Shape]
     first_pokes: Callable[[], Mapping[str, datetime]]

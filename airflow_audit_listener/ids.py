@@ -27,3 +27,8 @@ def attempt_id(
 
 def span_id(attempt_id: str) -> str:
     return attempt_id[:16]
+
+
+def rerun_id(audit_id: str, event_time: datetime) -> str:
+    """For a row whose id is taken, because Airflow's database was restored and it ran again."""
+    return digest(audit_id, event_time)

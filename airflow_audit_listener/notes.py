@@ -1,15 +1,21 @@
-"""A note is what a hook knew and Airflow's tables do not: a hand-over or a hint."""
+"""A note is what a hook knew and Airflow's tables do not: a hand-over or a hint.
+
+For a failure with no hand-over, it is what the task's log says.
+"""
 
 import json
 import math
 from dataclasses import dataclass, field, replace
 from typing import Any, Literal
 
+from .addresses import parse_addresses
+from .ids import digest
 from .text import fit
 
 MAX_BYTES = 32_000
 MAX_MESSAGE = 4_000
 MAX_TRACEBACK = 8_000
+MAX_RECIPIENTS = 50
 _TEXT_LIMITS = {
     "error_type": 250,
     "error_message": MAX_MESSAGE,
@@ -20,7 +26,7 @@ _TEXT_LIMITS = {
 
 @dataclass(frozen=True)
 class Note:
-    kind: Literal["end", "pause", "hint"]
+    kind: Literal["end", "pause", "hint", "log"]
     error_type: str | None = None
     error_message: str | None = None
     error_site: str | None = None
@@ -30,6 +36,8 @@ class Note:
     peak_rss_mb: float | None = None
     details: dict[str, Any] = field(default_factory=dict)
     span: dict[str, Any] = field(default_factory=dict)
+    state: str | None = None  # as the task saw it; it counts only if a mark has since hidden it
+    recipients: tuple[str, ...] | None = None  # None: as the DAG says
 
     def encode(self) -> str:
         """JSON of at most MAX_BYTES. The bulkiest parts give way, and `details.cut` names them."""
@@ -45,6 +53,16 @@ class Note:
             note = replace(note, details=details, span=span or {}, traceback=trace)
         return encoded
 
+    @property
+    def topics(self) -> str:
+        """The same for two notes of which the later has a value for all that the earlier has."""
+        attributes = self.span.get("attributes", ())
+        return digest(self.kind, *self.details, *self.details.get("facts", ()), *attributes)
+
+    @property
+    def is_hand_over(self) -> bool:
+        return self.kind in ("end", "pause")
+
     @classmethod
     def decode(cls, raw: object) -> "Note | None":
         """None for anything but a note: task code can write any XCom under our key."""
@@ -54,7 +72,7 @@ class Note:
             data = json.loads(raw)
             if isinstance(data, str):  # some Airflow versions encode the value once more
                 data = json.loads(data)
-            if data["kind"] not in ("end", "pause", "hint"):
+            if data["kind"] not in ("end", "pause", "hint", "log"):
                 return None
             values: dict[str, Any] = {}
             for name, limit in _TEXT_LIMITS.items():
@@ -63,6 +81,10 @@ class Note:
                 values[name] = None if data[name] is None else _storable(float(data[name]))
             for name in ("details", "span"):
                 values[name] = _storable(dict(data[name]))
+            if data.get("state") in ("success", "failed", "skipped"):
+                values["state"] = data["state"]
+            if (named := data.get("recipients")) is not None:
+                values["recipients"] = parse_addresses(named)[:MAX_RECIPIENTS]
             return cls(data["kind"], **values)
         except (ValueError, TypeError, KeyError, OverflowError, RecursionError):
             return None

@@ -37,5 +37,5 @@ def task_policy(task: Any) -> None:
     settings, operators = _host()
     if settings.enabled:
         operators.restore_end_from_trigger(task)
-        if settings.audits(task.dag_id):
+        if settings.audits(task.dag_id) and not settings.why_not_recording:
             operators.mute(task)

@@ -1,17 +1,36 @@
-"""The `[audit]` options: their defaults, meaning and validation."""
+"""The `[audit]` options: their defaults, meaning and validation.
+
+A bad value pauses what it governs. It never falls back to a default that sends more, or elsewhere.
+"""
 
 import re
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field, fields
 from fnmatch import fnmatchcase
 from typing import Any
 
 from .addresses import parse_addresses
 
+_LARGEST = 99_999
+_GLOB = re.compile(r"(?:[\w.*?-]|\[!?[\w.-]+\])+")
+_BRACKETED_LIST = re.compile(r"\[(\s*[\"'].*|[^\[\]]*)\]", re.DOTALL)
+
+
+class Paused(Exception):
+    """Work that waits until a setting is mended."""
+
+
+def unquoted(text: str) -> str:
+    """Some env files keep the quotes that a shell would take off."""
+    match = re.fullmatch(r"([\"'])(.*)\1", text := text.strip(), re.DOTALL)
+    is_wrapped = match and (match[1] not in match[2] or match[2].startswith("["))
+    return match[2].strip() if match and is_wrapped else text
+
+
 # A parser raises ValueError with what it allows.
 
 
-def _boolean(text: str) -> bool:
+def boolean(text: str) -> bool:
     if text.lower() in ("true", "t", "1", "yes", "on"):
         return True
     if text.lower() in ("false", "f", "0", "no", "off"):
@@ -21,7 +40,7 @@ def _boolean(text: str) -> bool:
 
 def _count(text: str) -> int:
     if not re.fullmatch(r"[0-9]{1,5}", text):
-        raise ValueError("a whole number from 0 to 99999")
+        raise ValueError(f"a whole number from 0 to {_LARGEST}")
     return int(text)
 
 
@@ -31,10 +50,15 @@ def _name(text: str) -> str:
     return text
 
 
+def _items(text: str) -> str:
+    listed = _BRACKETED_LIST.fullmatch(text)
+    return listed[1] if listed else text
+
+
 def _globs(text: str) -> tuple[str, ...]:
-    globs = tuple(re.findall(r"[^\s,;]+", text.lower()))
-    if re.search(r"[\"'^$\\]", text):
-        raise ValueError("globs such as tmp_*, separated by commas, without quotes")
+    globs = tuple(re.findall(r"""[^\s,;"']+""", _items(text).lower()))
+    if not all(map(_GLOB.fullmatch, globs)):
+        raise ValueError("globs such as tmp_*, separated by commas")
     return globs
 
 
@@ -45,9 +69,10 @@ def _table(text: str) -> str:
 
 
 def _addresses(text: str) -> tuple[str, ...]:
-    unquoted = re.sub(r'"[^"@]*"', "", text)
-    if not all(parse_addresses(part) for part in re.split("[,;]", unquoted) if part.strip()):
-        raise ValueError("mail addresses separated by commas or semicolons")
+    without_names = re.sub(r'"[^"]*"\s*<', "<", _items(text))
+    for part in filter(str.strip, re.split("[,;]", without_names)):
+        if not parse_addresses(part):
+            raise ValueError(f"mail addresses, which {part.strip()[:100]!r} is not")
     return parse_addresses(text)
 
 
@@ -57,49 +82,109 @@ def _trace_parent(text: str) -> str:
     return text.lower()
 
 
-def _option(default: Any, parse: Callable[[str], Any], meaning: str) -> Any:
-    return field(default=default, metadata={"parse": parse, "meaning": meaning})
+def _option(
+    default: Any,
+    parse: Callable[[str], Any],
+    meaning: str,
+    if_bad: str,
+    meanwhile: Callable[[str], Any] | None = None,
+) -> Any:
+    """`meanwhile` gives the value that stands for a bad one, where the default would do harm."""
+    metadata = {"parse": parse, "meaning": meaning, "if_bad": if_bad, "meanwhile": meanwhile}
+    return field(default=default, metadata=metadata)
+
+
+_NO_RECORDING = "Recording waits until it is mended, and Airflow's own mail is on."
+_NO_ROWS = "Rows wait in the journal until it is mended."
 
 
 @dataclass(frozen=True)
 class Settings:
-    enabled: bool = _option(True, _boolean, "False: no listener, no courier and no muting.")
+    enabled: bool = _option(
+        True, boolean, "False: no listener, no courier and no muting.", _NO_RECORDING
+    )
     exclude_dags: tuple[str, ...] = _option(
-        (), _globs, "Globs of DAG ids that are not audited and keep Airflow's own mail."
+        (),
+        _globs,
+        "Globs of DAG ids that are not audited and keep Airflow's own mail.",
+        _NO_RECORDING,
     )
     deployment: str = _option(
-        "airflow", _name, "Tells apart installations that share one table; part of every id."
+        "airflow", _name, "Tells apart installations that share one table.", _NO_RECORDING
     )
     snowflake_conn_id: str | None = _option(
-        None, _name, "The Airflow connection to Snowflake. Without it there is only the journal."
+        None,
+        _name,
+        "The Airflow connection to Snowflake. Without it there is only the journal.",
+        _NO_ROWS,
+        meanwhile=str,
     )
     snowflake_table: str = _option(
-        "ops.pipeline_audit_log", _table, "Runs go to pipeline_run_log in the same schema."
+        "ops.pipeline_audit_log",
+        _table,
+        "Runs go to pipeline_run_log in the same schema.",
+        _NO_ROWS,
     )
     snowflake_flush_interval: int = _option(
-        900, _count, "Seconds between flushes to Snowflake. This sets the bill."
+        900, _count, "Seconds between flushes to Snowflake. This sets the bill.", _NO_ROWS
     )
     email_to: tuple[str, ...] = _option(
-        (), _addresses, "Gets the mail of every DAG, besides each task's own email."
+        (),
+        _addresses,
+        "Gets the mail of every DAG, besides each task's own email.",
+        "The other addresses get their mail, and this one's waits until it is mended.",
+        meanwhile=parse_addresses,
     )
     email_hold: int = _option(
-        600, _count, "Seconds that a final failure may wait for its run to end."
+        600,
+        _count,
+        "Seconds that a final failure may wait for its run to end.",
+        "Until it is mended, mail waits for the run's end.",
+        meanwhile=lambda _: _LARGEST,
     )
     email_storm_limit: int = _option(
-        5, _count, "Mails per recipient in 5 minutes before the rest are rolled up; 0 is off."
+        5,
+        _count,
+        "Mails per recipient in 5 minutes before the rest are rolled up; 0 is off.",
+        "Until it is mended, the limit is 1.",
+        meanwhile=lambda _: 1,
     )
-    trace_parent: str = _option("upstream", _trace_parent, "upstream, or run for a flat trace.")
+    trace_parent: str = _option(
+        "upstream",
+        _trace_parent,
+        "upstream, or run for a flat trace.",
+        "Spans wait in the journal until it is mended.",
+    )
     embedded_courier: bool = _option(
-        True, _boolean, "False when `airflow-audit courier` runs by itself."
+        True,
+        boolean,
+        "False when `airflow-audit courier` runs by itself.",
+        "The scheduler starts no courier until it is mended.",
+        meanwhile=lambda _: False,
     )
     retention_days: int = _option(
-        30, _count, "Days that the journal keeps what Snowflake and every other sink have accepted."
+        30,
+        _count,
+        "Days that the journal keeps what Snowflake and every other sink have accepted.",
+        "Nothing is pruned until it is mended.",
     )
-    problems: tuple[str, ...] = ()
+    problems: Mapping[str, str] = field(default_factory=dict)  # by option
 
     def audits(self, dag_id: str) -> bool:
         globs = self.exclude_dags
         return not (globs and any(fnmatchcase(dag_id.lower(), glob) for glob in globs))
+
+    @property
+    def why_not_recording(self) -> str | None:
+        """With one of these bad we cannot tell what may be recorded, or under which name."""
+        return self._problem_with("enabled", "exclude_dags", "deployment")
+
+    def require(self, *options: str) -> None:
+        if problem := self._problem_with(*options):
+            raise Paused(problem)
+
+    def _problem_with(self, *options: str) -> str | None:
+        return next((self.problems[name] for name in options if name in self.problems), None)
 
 
 OPTIONS = [option for option in fields(Settings) if option.metadata]
@@ -108,16 +193,15 @@ OPTIONS = [option for option in fields(Settings) if option.metadata]
 def parse_settings(read: Callable[[str], str | None]) -> Settings:
     """Never raises for a bad value: it is named in `problems`, and the rest still applies."""
     values: dict[str, Any] = {}
-    problems = []
+    problems = {}
     for option in OPTIONS:
-        if not (text := (read(option.name) or "").strip()):
+        name, about = option.name, option.metadata
+        if not (text := unquoted(read(name) or "")):
             continue
         try:
-            values[option.name] = option.metadata["parse"](text)
+            values[name] = about["parse"](text)
         except ValueError as allowed:
-            outcome = "The default is used."
-            if option.name == "snowflake_table":  # the default would be the wrong table
-                values["snowflake_conn_id"] = None
-                outcome = "Rows wait in the journal until it is mended."
-            problems.append(f"[audit] {option.name} is {text[:100]!r}; use {allowed}. {outcome}")
-    return Settings(**values, problems=tuple(problems))
+            problems[name] = f"[audit] {name} is {text[:100]!r}; use {allowed}. {about['if_bad']}"
+            if about["meanwhile"]:
+                values[name] = about["meanwhile"](text)
+    return Settings(**values, problems=problems)

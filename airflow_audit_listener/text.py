@@ -4,6 +4,7 @@ import re
 
 CUT = "… [cut]"
 _TERMINAL_CODE = re.compile(r"\x1b\[[0-9;]*[A-Za-z]")
+_PUNCTUATION = "[](){}<>'\",.:;"
 _UNPRINTABLE = re.compile("[\x00-\x08\x0b-\x1f\x7f-\x9f\ud800-\udfff]")
 _VARIABLE = re.compile(
     r"\b[0-9a-f]{8}(?:-[0-9a-f]{4}){3}-[0-9a-f]{12}\b"  # UUIDs
@@ -13,10 +14,25 @@ _VARIABLE = re.compile(
 )
 
 
+def cleaned(text: str) -> str:
+    """Without colours, control characters and lone surrogates. This can join what was apart."""
+    return _UNPRINTABLE.sub("\ufffd", _TERMINAL_CODE.sub("", text).replace("\r\n", "\n"))
+
+
+def without_split_words(text: str) -> str:
+    """For text that was masked with its colours in: a secret that they split is still there."""
+
+    def whole(word: re.Match[str]) -> str:
+        pieces = [piece for piece in _TERMINAL_CODE.split(word[0]) if piece]
+        is_split = sum(bool(piece.strip(_PUNCTUATION)) for piece in pieces) > 1
+        return "***" if is_split else "".join(pieces)
+
+    return re.sub(r"\S+", whole, text) if "\x1b" in text else text
+
+
 def fit(text: str, max_bytes: int) -> str:
-    """Replace control characters and lone surrogates, and cut visibly to `max_bytes` of UTF-8."""
-    text = _TERMINAL_CODE.sub("", text).replace("\r\n", "\n")
-    encoded = _UNPRINTABLE.sub("\ufffd", text).encode()
+    """Clean, and cut visibly to `max_bytes` of UTF-8."""
+    encoded = cleaned(text).encode()
     if len(encoded) <= max_bytes:
         return encoded.decode()
     return encoded[: max_bytes - len(CUT.encode())].decode(errors="ignore") + CUT

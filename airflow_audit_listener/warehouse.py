@@ -1,5 +1,6 @@
 """The tables in Snowflake. Their columns and types follow from `Event`."""
 
+from collections.abc import Mapping
 from dataclasses import dataclass, fields
 from datetime import datetime
 from typing import get_args, get_origin
@@ -51,23 +52,29 @@ class Table:
 
     def look_up(self) -> str:
         return (
-            f"SELECT audit_id, status FROM {self.name} WHERE event_time >= CAST(? AS TIMESTAMP_TZ) "
+            f"SELECT audit_id, status, event_time::TIMESTAMP_TZ FROM {self.name} "
+            "WHERE event_time >= CAST(? AS TIMESTAMP_TZ) "
             f"AND audit_id IN (SELECT f.value::VARCHAR FROM {_BOUND_ROWS})"
         )
 
-    def merge(self) -> str:
-        """Binds a JSON array of rows, and a time before which none of them can lie."""
+    def merge(self, types: Mapping[str, str]) -> str:
+        """Binds a JSON array of rows, and a time before which none of them can lie.
+
+        `types` are the table's own: Snowflake does not convert between its kinds of timestamp.
+        """
         values = {
             name: f"f.value:{name}{_CASTS.get(kind, f'::{kind}')}"
             for name, kind in self.columns.items()
         }
+        values["loaded_at"] = "CURRENT_TIMESTAMP()"
+        typed = (f"CAST({value} AS {types[name]}) AS {name}" for name, value in values.items())
         return (
             f"MERGE INTO {self.name} AS t USING (\n"
-            f"SELECT {', '.join(f'{value} AS {name}' for name, value in values.items())}\n"
+            f"SELECT {', '.join(typed)}\n"
             f"FROM {_BOUND_ROWS}) AS s\n"
             "ON t.audit_id = s.audit_id AND t.event_time >= CAST(? AS TIMESTAMP_TZ)\n"
-            f"WHEN NOT MATCHED THEN INSERT ({', '.join(self.all_columns)})\n"
-            f"VALUES ({', '.join(f's.{name}' for name in self.columns)}, CURRENT_TIMESTAMP())"
+            f"WHEN NOT MATCHED THEN INSERT ({', '.join(values)})\n"
+            f"VALUES ({', '.join(f's.{name}' for name in values)})"
         )
 
 

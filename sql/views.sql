@@ -76,12 +76,13 @@ QUALIFY ROW_NUMBER() OVER (PARTITION BY t.audit_id ORDER BY t.loaded_at) = 1;
 
 CREATE OR REPLACE VIEW ops.pipeline_attempts COPY GRANTS AS
 -- One row per attempt, from its latest event. A mark by hand overrides the status.
+-- One that ran again after a restore of Airflow's database has a row for each start.
 WITH ranked AS (
     SELECT
         e.*,
         ROW_NUMBER() OVER (
-            PARTITION BY e.attempt_id
-            ORDER BY CASE e.phase WHEN 'OVERRIDE' THEN 1 WHEN 'END' THEN 2 ELSE 3 END ASC, e.event_time DESC
+            PARTITION BY e.attempt_id, e.started_at
+            ORDER BY CASE e.phase WHEN 'START' THEN 2 ELSE 1 END ASC, e.event_time DESC, e.phase DESC
         ) AS recency
     FROM ops.pipeline_audit_events AS e
 )

@@ -1,3 +1,4 @@
+import sys
 from argparse import Namespace
 
 from rich.console import Console
@@ -14,6 +15,8 @@ from ..reconciler.sweep import watched_from
 
 
 def run(args: Namespace) -> int:
+    if problem := settings().why_not_recording:
+        sys.exit(problem)
     migrate.upgrade()
     # Later runs are the courier's: taking them here would cost them their mail and spans.
     with engine().connect() as db:
@@ -23,6 +26,6 @@ def run(args: Namespace) -> int:
     added = 0
     for ref in track(refs, "Importing runs", console=Console(stderr=True)):
         terms = Terms(settings(), now(), watching_since=now(), backfill=True)
-        added += len(reconcile(ref, terms, holder=None).events)
+        added += len(reconcile(ref, terms, term=None).events)
     print(f"Added {added:,} rows from {len(refs):,} runs.", file=args.out)
     return 0

@@ -9,7 +9,8 @@ from ..host import config, links, mail, plugins
 from ..host.database import engine
 from ..host.secrets import describe
 from ..journal import lease, migrate
-from ..sinks.base import Sink
+from ..settings import Paused
+from ..sinks.base import Sink, Unwanted
 from ..sinks.choose import configured_sinks
 from ..sinks.mail.render import probe_letter
 from . import output
@@ -31,10 +32,11 @@ def run(args: Namespace) -> int:
     for name, check in _checks(args.send_test_mail):
         try:
             result, detail = "ok", check()
-        except Warning as warning:
+        except (Warning, Unwanted) as warning:
             result, detail = "warning", str(warning)
         except Exception as error:
-            remedy = _REMEDIES.get(name.split()[-1], _OTLP)
+            topic = "settings" if isinstance(error, Paused) else name.split()[-1]
+            remedy = _REMEDIES.get(topic, _OTLP)
             result, detail = (
                 "FAILED",
                 f"{describe(error).removeprefix('Exception: ')} To mend: {remedy}",
@@ -69,7 +71,11 @@ def _registration() -> str:
 
 
 def _settings() -> str:
-    if problems := config.settings().problems:
+    misspelt = (
+        f"{typed} is not an option; did you mean {meant}?"
+        for typed, meant in config.unknown_options().items()
+    )
+    if problems := [*config.settings().problems.values(), *misspelt]:
         raise Exception(" ".join(problems))
     return "all options are valid"
 

@@ -14,10 +14,12 @@ from ..events import now
 from ..host.config import settings
 from ..host.database import engine
 from ..journal import cursors, health, lease, migrate
+from ..sinks.choose import configured_sinks
 
 
 def run(args: Namespace) -> int:
     migrate.upgrade()
+    _give_up(args)
     asked_at, deadline = now(), time.monotonic() + args.timeout
 
     def wait_for(what: str, condition: Callable[[Connection], object]) -> None:
@@ -30,11 +32,13 @@ def run(args: Namespace) -> int:
             f"Gave up after {args.timeout:g} s of waiting for {what}; see `airflow-audit status`."
         )
 
+    def has_swept(db: Connection) -> bool:
+        state = lease.read(db)
+        is_paused = lease.is_held(state) and state.last_error
+        return bool(is_paused or (state.swept_at or asked_at) > asked_at)
+
     with _a_leader():
-        wait_for(
-            "a sweep",
-            lambda db: (s := lease.read(db)).last_error or (s.swept_at or asked_at) > asked_at,
-        )
+        wait_for("a sweep", has_swept)
         with lease.writing(None) as db:
             cursors.request_flush(db, replay=args.replay, resend=args.resend)
         wait_for(
@@ -43,11 +47,25 @@ def run(args: Namespace) -> int:
         )
         with engine().connect() as db:
             state = health.read(db)
-    for problem in state.problems():
+    for problem in (problems := state.problems()):
         print(f"Not all was delivered: {problem}", file=sys.stderr)
-    if not state.problems():
-        print(f"Flushed: {', '.join(sink.name for sink in state.sinks)}.", file=args.out)
-    return int(bool(state.problems()))
+    if not problems:
+        flushed = (sink.name for sink in state.sinks if not sink.unwanted)
+        print(f"Flushed: {', '.join(flushed)}.", file=args.out)
+    return int(bool(problems))
+
+
+def _give_up(args: Namespace) -> None:
+    with lease.writing(None) as db:
+        if name := args.forget:
+            if name in configured_sinks(settings(), None):
+                sys.exit(f"{name} is still configured. Switch it off first.")
+            if name not in (known := cursors.read_all(db)):
+                sys.exit(f"The journal knows no sink {name!r}, only: {', '.join(known)}.")
+            cursors.forget(db, name)
+            print(f"Forgot {name}, and all that waited for it.", file=args.out)
+        if args.dismiss:
+            print(f"Dismissed {cursors.dismiss(db):,} that were set aside.", file=args.out)
 
 
 @contextmanager
@@ -56,10 +74,13 @@ def _a_leader() -> Iterator[None]:
     holder, stop = holder_name(os.getpid(), now()), threading.Event()
 
     def stand_in() -> None:
-        while not lease.claim(holder, now()):
+        while not (term := lease.claim(holder, now())):
             if stop.wait(1):
                 return
-        Leader(settings(), holder, standing_in=True).lead(stop)
+        try:
+            Leader(settings(), term, standing_in=True).lead(stop)
+        finally:
+            lease.release(term)
 
     thread = threading.Thread(target=stand_in, daemon=True)
     thread.start()
@@ -68,4 +89,3 @@ def _a_leader() -> Iterator[None]:
     finally:
         stop.set()
         thread.join(5)
-        lease.release(holder)

@@ -73,7 +73,12 @@ def parser() -> argparse.ArgumentParser:
     sub.add_argument("--send-test-mail", metavar="ADDRESS")
 
     sub = command("flush", "deliver now, and wait until it is done")
-    sub.add_argument("--replay", action="store_true", help="offer again what was set aside")
+    set_aside = sub.add_mutually_exclusive_group()
+    set_aside.add_argument("--replay", action="store_true", help="offer again what was set aside")
+    set_aside.add_argument("--dismiss", action="store_true", help="give up what was set aside")
+    sub.add_argument(
+        "--forget", type=_word, metavar="SINK", help="give up a sink that was switched off"
+    )
     sub.add_argument(
         "--resend", action="store_true", help="offer Snowflake the whole journal again"
     )

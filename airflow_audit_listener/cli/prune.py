@@ -9,7 +9,7 @@ from ..journal import cursors, lease, migrate, retention
 
 def run(args: Namespace) -> int:
     if settings().problems:
-        sys.exit(f"Nothing was pruned. {' '.join(settings().problems)}")
+        sys.exit(f"Nothing was pruned. {' '.join(settings().problems.values())}")
     migrate.require_current()
     if settings().snowflake_conn_id:  # it is owed every row, even if no courier has met it yet
         with lease.writing(None) as db:

@@ -8,8 +8,7 @@ from ..warehouse import Warehouse
 
 
 def run(args: Namespace) -> int:
-    if bad := [problem for problem in settings().problems if "snowflake_" in problem]:
-        sys.exit(" ".join(bad))
+    settings().require("snowflake_table")
     warehouse = Warehouse(settings().snowflake_table)
     if not args.apply:
         statements = [*warehouse.statements(), *views.statements(warehouse)]

@@ -12,14 +12,9 @@ _COLUMNS = ("name", "pending", "oldest_pending", "last_success", "set_aside", "l
 def run(args: Namespace) -> int:
     migrate.require_current()
     with engine().connect() as db:
-        state, size = health.read(db), health.size(db)
-    problems = [*settings().problems, *state.problems()]
-    summary = {
-        "healthy": not problems,
-        "problems": problems,
-        "journal_events": size,
-        **asdict(state),
-    }
+        state = health.read(db)
+    problems = [*settings().problems.values(), *state.problems()]
+    summary = {"healthy": not problems, "problems": problems, **asdict(state)}
     if args.format == "json":
         print(output.as_json(summary), file=args.out)
     elif args.format == "csv":
@@ -27,7 +22,7 @@ def run(args: Namespace) -> int:
     else:
         heartbeat = output.cell(state.heartbeat_at) or "never"
         print(f"Leader:  {state.leader or 'none'} (last heartbeat {heartbeat})", file=args.out)
-        print(f"Journal: {size:,} events\n", file=args.out)
+        print(f"Journal: {state.journal_events:,} events\n", file=args.out)
         output.write(args.out, "table", _COLUMNS, summary["sinks"], "No sink is registered yet.")
         verdict = [f"Unhealthy: {output.cell(problem)}" for problem in problems] or ["Healthy."]
         print("", *verdict, sep="\n", file=args.out)

@@ -1,5 +1,5 @@
+import sys
 from argparse import Namespace
-from collections import defaultdict
 from collections.abc import Iterator
 from datetime import datetime, timedelta
 
@@ -33,6 +33,8 @@ _COLUMNS = (
 
 def run(args: Namespace) -> int:
     migrate.require_current()
+    if problem := settings().why_not_recording:
+        sys.exit(problem)
     found = [*_against_airflow(args.since), *_against_snowflake(args.since)]
     rows = [
         {"difference": what, **{name: getattr(event, name) for name in _COLUMNS[1:]}}
@@ -75,11 +77,9 @@ def _against_snowflake(since: datetime) -> Iterator[tuple[str, Event]]:
                 page = store.read(db, *flushed, events.c.seq > after, limit=_PAGE, brief=True)
             if not page:
                 return
-            statuses = defaultdict(list)
-            for audit_id, status in sink.look_up(page):
-                statuses[audit_id].append(status)
+            statuses = sink.statuses(page)
             for event in page:
-                if not (landed := statuses[event.audit_id]):
+                if not (landed := statuses[event.seq]):
                     yield "set aside" if event.seq in refused else "not in Snowflake", event
                 elif landed != [event.status]:
                     yield "doubled in Snowflake" if landed[1:] else "differs in Snowflake", event

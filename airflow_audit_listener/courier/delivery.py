@@ -17,20 +17,28 @@ from ..events import Event, now
 from ..host.database import engine
 from ..host.secrets import describe
 from ..journal import cursors, lease, store
-from ..sinks.base import Refused, Sink
+from ..settings import Paused
+from ..sinks.base import Receipt, Refused, Sink, Unwanted
 
 log = logging.getLogger(__name__)
 
 _LONGEST_NAP = 60.0
+_WITNESSES = 50
+
+
+class _Forgotten(Exception):
+    pass
 
 
 class Delivery:
-    def __init__(self, name: str, build: Callable[[], Sink], holder: str) -> None:
+    def __init__(self, name: str, build: Callable[[], Sink], term: lease.Term) -> None:
         self._name = name
         self._build = build
         self._sink: Sink | None = None
-        self._holder = holder
+        self._term = term
         self._stopped = False
+        self._was_refused = False
+        self._logged_reason: str | None = None
         self._woken = threading.Event()
         self._hurried = threading.Event()  # only this cuts a back-off short
 
@@ -47,12 +55,12 @@ class Delivery:
 
     def run(self) -> None:
         retrying = Retrying(
-            retry=retry_if_not_exception_type(lease.LeaseLost),
+            retry=retry_if_not_exception_type((lease.LeaseLost, _Forgotten)),
             wait=self._back_off,
             sleep=sleep_using_event(self._hurried),
             before_sleep=self._record_failure,
         )
-        with suppress(lease.LeaseLost):
+        with suppress(lease.LeaseLost, _Forgotten):
             while not self._stopped:
                 nap = retrying(self._round)
                 self._woken.wait(min(nap, _LONGEST_NAP))
@@ -63,13 +71,15 @@ class Delivery:
 
     def _record_failure(self, state: RetryCallState) -> None:
         assert state.outcome
-        reason = describe(state.outcome.exception() or Exception())
-        log.warning(
-            "Audit sink %s failed; next try in %.0f s. %s", self._name, state.upcoming_sleep, reason
-        )
+        error = state.outcome.exception() or Exception()
+        reason = describe(error)
+        if reason != self._logged_reason:
+            log.warning("Audit sink %s failed, and is tried again. %s", self._name, reason)
+            self._logged_reason = reason
+        unwanted = None if isinstance(error, Paused) else isinstance(error, Unwanted)
         # The database itself may be what failed.
-        with suppress(Exception), lease.writing(self._holder) as db:
-            cursors.note_failure(db, self._name, reason)
+        with suppress(Exception), lease.writing(self._term) as db:
+            cursors.note_failure(db, self._name, reason, unwanted=unwanted)
 
     def _round(self) -> float:
         """Deliver what is due, and return the seconds until something else may be."""
@@ -77,9 +87,11 @@ class Delivery:
         self._hurried.clear()
         if self._stopped:
             return 0
-        sink = self._sink = self._sink or self._build()
         with engine().connect() as db:
-            state, head = cursors.read_all(db)[self._name], store.head(db)
+            state, head = cursors.read_all(db).get(self._name), store.head(db)
+        if state is None:
+            raise _Forgotten
+        sink = self._sink = self._sink or self._build()
         if state.last_success_at and not (state.flush_requested or state.last_error):
             early: float = sink.flush_interval - (now() - state.last_success_at).total_seconds()
             if sink.flush_interval and early > 0:
@@ -87,45 +99,59 @@ class Delivery:
         try:
             delivered = self._drain(sink, state.acked_seq, head)
             tended = sink.tend(hurried=state.flush_requested)
+            sent = delivered or tended.sent
+            if state.last_error and not sent:  # having nothing to send is no recovery
+                sink.check()
         finally:
             sink.rest()
-        worked = delivered or tended.sent
-        if worked or state.flush_requested or state.last_error:
-            with lease.writing(self._holder) as db:
-                changes: dict[str, object] = {"last_error": None}
-                if tended.sent or (delivered and sink.sends_on_delivery):
-                    changes["last_success_at"] = now()
-                if state.flush_requested:
-                    changes["flush_requested"] = False
+        if sent or state.flush_requested or state.last_error:
+            changes: dict[str, object] = {"last_error": None, "unwanted": False}
+            if sent:
+                changes["last_success_at"] = now()
+            if state.flush_requested:
+                changes["flush_requested"] = False
+            with lease.writing(self._term) as db:
                 cursors.change(db, self._name, **changes)
+        self._logged_reason = None
         return tended.again_in
 
     def _drain(self, sink: Sink, acked: int, head: int) -> bool:
-        delivered = False
+        """Returns whether anything was really sent."""
+        sent = False
         while not self._stopped:
             with engine().connect() as db:
                 replayed = cursors.to_replay(db, self._name, sink.page_size)
                 page = replayed or cursors.after(db, acked, head, sink.page_size)
             if not page:
                 break
-            refused = self._deliver(sink, page)
-            with lease.writing(self._holder) as db:
+            receipt = self._replay(sink, page) if replayed else self._deliver(sink, page)
+            refused = {e.seq: receipt.refused[e.seq] for e in page if e.seq in receipt.refused}
+            for seq, reason in refused.items():
+                log.error("Audit sink %s refused event %d: %s", self._name, seq, reason)
+            with lease.writing(self._term) as db:
                 cursors.settle(db, self._name, page, refused)
                 if not replayed:
                     cursors.advance(db, self._name, acked, page[-1].seq)
                     acked = page[-1].seq
-            delivered = True
-        return delivered
+            sent |= receipt.sent
+        return sent
 
-    def _deliver(self, sink: Sink, events: list[Event]) -> dict[int, str]:
-        """Halve a refused batch until the events at fault stand alone; return their reasons."""
+    def _deliver(self, sink: Sink, page: list[Event]) -> Receipt:
+        """A page that is bad throughout looks like an outage. Newer events can show it is none."""
+        witnesses = []
+        if self._was_refused:
+            with engine().connect() as db:
+                witnesses = cursors.newest(db, page[-1].seq, _WITNESSES)
         try:
-            sink.deliver(events)
+            receipt = sink.deliver(page + witnesses)
+        except Refused:
+            self._was_refused = True
+            raise
+        self._was_refused = False
+        return receipt
+
+    def _replay(self, sink: Sink, page: list[Event]) -> Receipt:
+        try:
+            return sink.deliver(page)
         except Refused as refusal:
-            if len(events) == 1:
-                reason = describe(refusal)
-                log.error("Audit sink %s refused %s: %s", self._name, events[0].audit_id, reason)
-                return {events[0].seq: reason}
-            middle = len(events) // 2
-            return self._deliver(sink, events[:middle]) | self._deliver(sink, events[middle:])
-        return {}
+            return Receipt(refused={event.seq: describe(refusal) for event in page})

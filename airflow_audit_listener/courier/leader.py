@@ -4,6 +4,8 @@ import logging
 import threading
 import time
 from datetime import timedelta
+from functools import partial
+from typing import NoReturn
 
 from ..events import now
 from ..host import heartbeat, stats
@@ -11,7 +13,7 @@ from ..host.database import engine
 from ..host.secrets import describe
 from ..journal import cursors, health, lease, retention
 from ..reconciler.sweep import Sweeper
-from ..settings import Settings
+from ..settings import Paused, Settings
 from ..sinks.choose import configured_sinks
 from .delivery import Delivery
 
@@ -26,27 +28,34 @@ _PRUNE_SECONDS = 3600
 _HUNG_SECONDS = 900
 
 
+def _not_configured(name: str) -> NoReturn:
+    """One courier's environment can be incomplete, so only an operator gives up a backlog."""
+    raise Paused(
+        f"the leading courier has no settings for {name}, so its events wait. Restore them, or "
+        f"give it up with `airflow-audit flush --forget {name}`."
+    )
+
+
 class Leader:
-    def __init__(self, settings: Settings, holder: str, *, standing_in: bool = False) -> None:
-        """`flush` stands in for a moment, so it neither drops sinks nor promises tasks any mail."""
+    def __init__(self, settings: Settings, term: lease.Term, *, standing_in: bool = False) -> None:
+        """`flush` stands in for a moment, so it neither prunes nor promises tasks any mail."""
         self._settings = settings
-        self._holder = holder
+        self._term = term
         self._standing_in = standing_in
         self._done = threading.Event()
         self._fault: Exception | None = None
         self._sweeper: Sweeper | None = None
         self._caught_up = threading.Event()
-        self._deliveries = {
-            name: Delivery(name, sink, holder)
-            for name, sink in configured_sinks(settings, holder).items()
-        }
+        configured = configured_sinks(settings, term)
+        with lease.writing(term) as db:
+            cursors.register(db, configured)
+            self._deliveries = {
+                name: Delivery(name, configured.get(name, partial(_not_configured, name)), term)
+                for name in cursors.read_all(db)
+            }
 
     def lead(self, stop: threading.Event) -> None:
         """Return when told to stop or when the lease is lost."""
-        with lease.writing(self._holder) as db:
-            cursors.register(db, self._deliveries)
-            if not self._standing_in:
-                cursors.forget_others(db, self._deliveries)
         work = [self._reconcile, *(delivery.run for delivery in self._deliveries.values())]
         if not self._standing_in:
             work.append(self._keep_house)
@@ -67,14 +76,17 @@ class Leader:
             raise self._fault
         if self._sweeper and time.monotonic() - self._sweeper.progress_at > _HUNG_SECONDS:
             raise TimeoutError("the reconciler hangs")
-        with lease.writing(self._holder, heartbeat_at=now()) as db:
+        with lease.writing(self._term, heartbeat_at=now()) as db:
             asked = [name for name, row in cursors.read_all(db).items() if row.flush_requested]
         for name in self._deliveries.keys() & asked:
             self._deliveries[name].hurry()
 
     def _reconcile(self) -> None:
         try:
-            self._sweeper = Sweeper(self._settings, self._holder, self._wake_sinks)
+            with lease.writing(self._term, last_error=self._settings.why_not_recording):
+                if self._settings.why_not_recording:
+                    return
+            self._sweeper = Sweeper(self._settings, self._term, self._wake_sinks)
             pause = 0.0
             while not self._done.wait(pause):
                 started = time.thread_time()
@@ -106,21 +118,20 @@ class Leader:
     def _publish_health(self) -> None:
         with engine().connect() as db:
             state = health.read(db)
-            size = health.size(db)
         if working_at := state.mail_working_at():
-            heartbeat.publish(working_at)
-        stats.gauge("healthy", int(not state.problems()))
-        stats.gauge("journal_events", size)
+            heartbeat.publish(working_at, {run.dag_id for run in state.troubled_runs})
+        stats.gauge("healthy", int(not (state.problems() or self._settings.problems)))
+        stats.gauge("journal_events", state.journal_events)
         for sink in state.sinks:
             age = (now() - sink.oldest_pending).total_seconds() if sink.oldest_pending else 0
             stats.gauge(f"{sink.name}.pending", sink.pending)
             stats.gauge(f"{sink.name}.oldest_pending_seconds", age)
             stats.gauge(f"{sink.name}.set_aside", sink.set_aside)
-            stats.gauge(f"{sink.name}.failing", int(bool(sink.last_error)))
+            stats.gauge(f"{sink.name}.failing", int(sink.is_failing))
 
     def _prune(self) -> None:
         # With no Snowflake the journal is the only copy; with a bad option, the days may be wrong.
-        if cursors.SNOWFLAKE in self._deliveries and not self._settings.problems:
+        if self._settings.snowflake_conn_id and not self._settings.problems:
             before = now() - timedelta(days=self._settings.retention_days)
-            while retention.prune(before, self._holder) and not self._done.wait(0.1):
+            while retention.prune(before, self._term) and not self._done.wait(0.1):
                 pass

@@ -44,7 +44,7 @@ def serve(scheduler_pid: int | None = None, started_at: datetime | None = None) 
     for number in (signal.SIGTERM, signal.SIGINT):
         signal.signal(number, lambda *_: stop.set())
     threading.Thread(target=_watch, args=(scheduler_pid, stop), daemon=True).start()
-    for problem in config.settings().problems:
+    for problem in config.settings().problems.values():
         log.error("%s", problem)
     if not config.IS_TESTED:
         log.warning(
@@ -70,14 +70,14 @@ def _take_part(holder: str, started_at: datetime, stop: threading.Event) -> None
     migrate.upgrade()
     log.info("Audit courier %s is ready (pid %d)", holder, os.getpid())
     while not stop.is_set():
-        if lease.claim(holder, started_at):
+        if term := lease.claim(holder, started_at):
             try:
                 from .leader import Leader  # a standby shares the scheduler's memory limit
 
                 log.info("Audit courier %s leads", holder)
-                Leader(config.settings(), holder).lead(stop)
+                Leader(config.settings(), term).lead(stop)
             finally:
-                lease.release(holder)
+                lease.release(term)
         stop.wait(_STANDBY_SECONDS)
 
 

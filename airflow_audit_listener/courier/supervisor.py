@@ -24,6 +24,8 @@ _stopping = threading.Event()
 
 def start() -> None:
     global _owner
+    if problem := config.settings().problems.get("embedded_courier"):
+        log.error("%s", problem)  # there is no courier to say it
     if _owner is None and config.settings().embedded_courier:
         _owner = os.getpid()
         threading.Thread(target=_supervise, name="audit-courier", daemon=True).start()

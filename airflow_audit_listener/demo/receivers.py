@@ -101,7 +101,14 @@ class Received:
 
     @property
     def html(self) -> str:
-        body = self.message.get_body(("html",))
+        return self._body("html")
+
+    @property
+    def text(self) -> str:
+        return self._body("plain")
+
+    def _body(self, kind: str) -> str:
+        body = self.message.get_body((kind,))
         return body.get_content() if body else ""
 
 

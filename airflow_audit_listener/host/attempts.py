@@ -1,4 +1,4 @@
-"""Reads a run's attempts, wherever this Airflow keeps them, and their hand-overs."""
+"""Reads a run's attempts, wherever this Airflow keeps them."""
 
 from collections import defaultdict
 from collections.abc import Iterator
@@ -6,15 +6,14 @@ from dataclasses import replace
 from datetime import datetime, timedelta
 from typing import Any
 
-from sqlalchemy import delete, func, null, select
+from sqlalchemy import func, null, select
 from sqlalchemy.engine import Connection
 
-from ..batching import BOUND_VALUES, batches
 from ..facts import Attempt, Run, RunRef
 from . import handover, traces
 from .config import VERSION
 from .hooks import attempt_key
-from .models import ATTEMPT_COLUMNS, ONE_TABLE_OF_TRIES, history, optional, reschedule, xcom
+from .models import ATTEMPT_COLUMNS, ONE_TABLE_OF_TRIES, history, optional, reschedule
 from .models import task_instance as live
 
 _FINISHED = {"success", "failed", "skipped", "upstream_failed", "removed"}
@@ -98,7 +97,9 @@ def _tries(row: Any, earlier: list[Attempt], run: Run) -> Iterator[Attempt]:
 def _attempt(row: Any, run: Run, *, current: bool) -> Attempt:
     outcome = row.state if row.state in _FINISHED else None
     had_process = row.start_date is not None and bool(row.pid or row.next_method)
-    if outcome is None and not current and had_process:  # superseded while it waited to resume
+    if row.state == "up_for_retry" and not current:  # `dags test` sets that after it is archived
+        outcome = "failed"
+    elif outcome is None and not current and had_process:  # superseded while it waited to resume
         outcome = "removed"
     retrying = outcome == "failed" and not current
     changed_at = max(filter(None, (row.updated_at, row.end_date)), default=run.changed_at)
@@ -142,30 +143,3 @@ def first_pokes(db: Connection, ref: RunRef) -> dict[str, datetime]:
     query = select(first, *place).join_from(live, reschedule, reschedule.c.ti_id == live.c.id)
     rows = db.execute(query.where(_of(live, ref)).group_by(live.c.id))
     return {attempt_key(*place): started_at for started_at, *place in rows}
-
-
-def read_handovers(db: Connection, ref: RunRef) -> list[tuple[str, object, str]]:
-    """The attempt's key, the raw value and the XCom's key. Identity comes from the row alone."""
-    if xcom is None:
-        return []
-    ours = select(xcom.c.key, xcom.c.value).where(xcom.c.key.startswith(handover.KEY_PREFIX))
-    if ONE_TABLE_OF_TRIES:
-        query = ours.add_columns(live.c.id, live.c.task_id, live.c.region_index)
-        query = query.join_from(live, xcom, xcom.c.task_instance_id == live.c.id)
-        query = query.where(_of(live, ref))
-    else:
-        query = ours.add_columns(null(), xcom.c.task_id, xcom.c.map_index)
-        query = query.where(xcom.c.dag_run_id == ref.id)
-    return [
-        (attempt_key(airflow_id, task_id, map_index, handover.try_of(key)), value, key)
-        for key, value, airflow_id, task_id, map_index in db.execute(query.order_by(xcom.c.key))
-    ]
-
-
-def delete_handovers(db: Connection, ref: RunRef, keys: list[str]) -> None:
-    if ONE_TABLE_OF_TRIES:
-        of_run = xcom.c.task_instance_id.in_(select(live.c.id).where(_of(live, ref)))
-    else:
-        of_run = xcom.c.dag_run_id == ref.id
-    for batch in batches(keys, BOUND_VALUES):
-        db.execute(delete(xcom).where(of_run, xcom.c.key.in_(batch)))

@@ -5,11 +5,12 @@ import multiprocessing
 import os
 import re
 import sys
+from difflib import get_close_matches
 
 import airflow
 from airflow.configuration import conf
 
-from ..settings import Settings, parse_settings
+from ..settings import OPTIONS, Settings, parse_settings
 
 VERSION_TEXT: str = airflow.__version__
 VERSION = tuple(int(part) for part in re.findall(r"\d+", VERSION_TEXT)[:2])
@@ -33,6 +34,22 @@ def flag(section: str, name: str, default: bool = False) -> bool:
 @functools.cache
 def settings() -> Settings:
     return parse_settings(functools.partial(option, "audit"))
+
+
+def unknown_options() -> dict[str, str]:
+    """Each name that looks meant for us but is not read, with the nearest one that is."""
+    names = [option.name for option in OPTIONS]
+    variables = {name: f"AIRFLOW__AUDIT__{name.upper()}" for name in names}
+    in_file = conf.options("audit") if conf.has_section("audit") else ()
+    found = {
+        f"[audit] {typed}": get_close_matches(typed, names, 1, 0)[0]
+        for typed in in_file
+        if typed not in names
+    }
+    for typed in os.environ.keys() - variables.values():
+        if ours := re.match(r"AIRFLOW_+AUDIT(?:_LISTENER)?_+(.+)", typed, re.IGNORECASE):
+            found[typed] = variables[get_close_matches(ours[1].lower(), names, 1, 0)[0]]
+    return found
 
 
 @functools.cache

@@ -47,8 +47,8 @@ def key_of_task(ti: Any) -> str:
     return attempt_key(getattr(ti, "id", None), ti.task_id, _index(ti), ti.try_number)
 
 
-def key_of_run(run: Any) -> str:
-    return ids.digest(run.id, run.clear_number, state_of(run))
+def key_of_run(run: Any, state: str | None = None) -> str:
+    return ids.digest(run.id, run.clear_number, state or state_of(run))
 
 
 def _index(ti: Any) -> int:

@@ -30,12 +30,13 @@ class Transport:
     description: str
     send: Callable[[Letter], None]
     check: Callable[[], None]  # connects and logs in, where that can be done without sending
+    is_backend: bool = False
 
 
 def transport() -> Transport:
     backend = option("email", "email_backend")
     if backend and not (backend.startswith("airflow.") and backend.endswith(".send_email_smtp")):
-        return Transport(f"email_backend {backend}", _send_by_backend, _load_backend)
+        return Transport(f"email_backend {backend}", _send_by_backend, _load_backend, True)
     conn_id = "smtp_default" if VERSION >= (3, 2) else option("email", "email_conn_id")
     connection = _connection(conn_id)
     host = option("smtp", "smtp_host") or "localhost"
@@ -122,11 +123,17 @@ def _load_backend() -> Any:
 
 
 def _send_by_backend(letter: Letter) -> None:
-    _load_backend()(
+    send = partial(
+        _load_backend(),
         letter.to,
         letter.subject,
         letter.html,
         conn_id=option("email", "email_conn_id"),
         from_email=option("email", "from_email") or None,
-        custom_headers=letter.headers,
     )
+    try:
+        send(custom_headers=letter.headers)
+    except TypeError as error:  # Airflow 3 passes no headers, so a backend need not take them
+        if "custom_headers" not in str(error):
+            raise
+        send()

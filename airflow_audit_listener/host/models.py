@@ -38,6 +38,8 @@ RUN_COLUMNS = (
 )
 
 dag_run = _table("dagrun", "DagRun", RUN_COLUMNS)
+dag = _table("dag", "DagModel", "dag_id has_import_errors")
+variable = _table("variable", "Variable", "id key val is_encrypted")
 event_log = _table("log", "Log", "dttm event dag_id run_id task_id map_index try_number extra")
 reschedule = _table("taskreschedule", "TaskReschedule", "start_date")
 serialized_dag = _table("serialized_dag", "SerializedDagModel", "data data_compressed dag_hash")

@@ -3,6 +3,7 @@
 from typing import Any
 
 from ..addresses import parse_addresses
+from ..notes import MAX_RECIPIENTS
 from .config import IS_TESTED, flag, multi_team
 
 # In `default_args`, the one place for our data that reaches the serialized DAG on every version.
@@ -26,14 +27,13 @@ def restore_end_from_trigger(task: Any) -> None:
 
 def mute(task: Any) -> None:
     """Switch off Airflow's mail for a task whose failure we will mail."""
-    mapped = hasattr(task, "partial_kwargs")
-    arguments = task.partial_kwargs if mapped else vars(task)
+    arguments = _arguments(task)
     if not IS_TESTED or multi_team() or not parse_addresses(arguments.get("email")):
         return
     wanted = arguments.get("email_on_failure")
     if wanted is None:
         wanted = flag("email", "default_email_on_failure", True)
-    if wanted and not (mapped and _expands_mail_arguments(task)):
+    if wanted and not (_is_mapped(task) and _expands_mail_arguments(task)):
         task.dag.default_args.setdefault(MUTED, []).append(task.task_id)
         _set(task, "email_on_failure", False)
         _set(task, "email_on_retry", False)
@@ -43,40 +43,59 @@ def is_muted(task: Any) -> bool:
     return task is not None and task.task_id in task.dag.default_args.get(MUTED, ())
 
 
-def unmute(task: Any) -> None:
-    _set(task, "email_on_failure", True)
+def set_failure_mail(task: Any, *, on: bool) -> None:
+    _set(task, "email_on_failure", on)
+
+
+def recipients_now(task: Any) -> tuple[str, ...] | None:
+    """Those whom Airflow would mail at this moment. None if only Airflow can work that out."""
+    arguments = _arguments(task)
+    if not (arguments.get("email_on_failure") and arguments.get("email")):
+        return ()
+    named = parse_addresses(arguments["email"])
+    return named if 0 < len(named) <= MAX_RECIPIENTS else None
+
+
+def _is_mapped(task: Any) -> bool:
+    return hasattr(task, "partial_kwargs")
+
+
+def _arguments(task: Any) -> dict[str, Any]:
+    arguments: dict[str, Any] = task.partial_kwargs if _is_mapped(task) else vars(task)
+    return arguments
 
 
 def _expands_mail_arguments(task: Any) -> bool:
-    expanded = getattr(getattr(task, "expand_input", None), "value", None)
+    expanded = getattr(getattr(task, "expand_input", None), "value", {})
     listed = expanded if isinstance(expanded, list) else [expanded]
-    names = {name for kwargs in listed if isinstance(kwargs, dict) for name in kwargs}
-    return not names.isdisjoint(("email", "email_on_failure"))
+    if not all(isinstance(kwargs, dict) for kwargs in listed):  # they come from an XCom
+        return not task._disallow_kwargs_override
+    return any(name in kwargs for kwargs in listed for name in ("email", "email_on_failure"))
 
 
 def _set(task: Any, name: str, value: bool) -> None:
-    if hasattr(task, "partial_kwargs"):  # a mapped operator's attributes are read-only or absent
+    if _is_mapped(task):  # its attributes are read-only or absent
         task.partial_kwargs[name] = value
     else:
         setattr(task, name, value)
 
 
-def touched(task: Any) -> dict[str, list[str]]:
-    found = {
-        "inlets": [_asset_name(asset) for asset in getattr(task, "inlets", None) or ()],
-        "outlets": [_asset_name(asset) for asset in getattr(task, "outlets", None) or ()],
-        "query_ids": _query_ids(task),
-    }
-    return {name: values for name, values in found.items() if values}
+def assets(task: Any) -> dict[str, Any]:
+    found = {name: getattr(task, name, None) for name in ("inlets", "outlets")}
+    return {name: listed for name, listed in found.items() if listed}
 
 
-def _asset_name(asset: Any) -> str:
-    names = (getattr(asset, attribute, None) for attribute in ("uri", "url", "name"))
-    return str(next(filter(None, names), type(asset).__name__))
+def asset_names(listed: Any) -> list[str]:
+    def name(asset: Any) -> str:
+        names = (getattr(asset, attribute, None) for attribute in ("uri", "url", "name"))
+        return str(next(filter(None, names), type(asset).__name__))
+
+    return list(map(name, listed))
 
 
-def _query_ids(task: Any) -> list[str]:
-    # Only a hook that the operator has already built: the property would fetch a Connection.
-    holders = (task, getattr(task, "__dict__", {}).get("_hook"))
-    found = (getattr(holder, "query_ids", None) for holder in holders)
-    return list(dict.fromkeys(str(one) for ids in found if isinstance(ids, list) for one in ids))
+def query_ids(task: Any) -> list[str]:
+    # Only what is stored already: a property could fetch a Connection, or run the user's code.
+    own = getattr(task, "__dict__", {})
+    found = (held.get("query_ids") for held in (own, getattr(own.get("_hook"), "__dict__", {})))
+    listed = (one for ids in found if isinstance(ids, list) for one in ids)
+    return list(dict.fromkeys(one for one in listed if isinstance(one, str)))

@@ -11,8 +11,10 @@ from ..events import now
 from ..facts import Run, RunRef
 from . import hooks, traces
 from .config import VERSION
-from .models import RUN_COLUMNS, dag_run, optional, task_instance
+from .models import RUN_COLUMNS, dag, dag_run, optional, task_instance
 
+_ENDINGS = ("success", "failed")
+_LOGICAL_DATE = dag_run.c["logical_date" if VERSION >= (3, 0) else "execution_date"]
 _REF = (dag_run.c.id, dag_run.c.dag_id, dag_run.c.run_id)
 _OF_RUN = (task_instance.c.dag_id == dag_run.c.dag_id) & (
     task_instance.c.run_id == dag_run.c.run_id
@@ -42,7 +44,7 @@ _PROGRESS = (
 )
 _RUN = select(
     *(dag_run.c[name] for name in RUN_COLUMNS.split()),
-    dag_run.c["logical_date" if VERSION >= (3, 0) else "execution_date"].label("logical_date"),
+    _LOGICAL_DATE.label("logical_date"),
     *(
         optional(dag_run, name)
         for name in ("partition_key", "triggering_user_name", "context_carrier")
@@ -64,6 +66,12 @@ def unfinished(db: Connection) -> dict[RunRef, Hashable]:
     return found
 
 
+def living_dags(db: Connection) -> set[str]:
+    """Those whose file is there, even if it is broken."""
+    is_there = ~dag.c.is_stale if VERSION >= (3, 0) else dag.c.is_active
+    return set(db.execute(select(dag.c.dag_id).where(is_there | dag.c.has_import_errors)).scalars())
+
+
 def newest_id(db: Connection) -> int:
     return db.scalar(select(func.max(dag_run.c.id))) or 0
 
@@ -73,8 +81,15 @@ def created_after(db: Connection, watermark: int) -> set[RunRef]:
 
 
 def named(db: Connection, names: Collection[tuple[str, str]]) -> set[RunRef]:
-    queries = (select(*_REF).filter_by(dag_id=dag, run_id=run) for dag, run in names)
+    queries = (select(*_REF).filter_by(dag_id=name[0], run_id=name[1]) for name in names)
     return {ref for query in queries for ref in _refs(db, query)}
+
+
+def logical_date(db: Connection, dag_id: str, run_id: str) -> datetime | None:
+    found: datetime | None = db.scalar(
+        select(_LOGICAL_DATE).filter_by(dag_id=dag_id, run_id=run_id)
+    )
+    return found
 
 
 def changed_since(db: Connection, since: datetime, dag_id: str | None = None) -> set[RunRef]:
@@ -112,7 +127,8 @@ def read(db: Connection, ref: RunRef) -> Run | None:
         changed_at=row.updated_at or row.end_date or now(),
         triggered_by=row.triggering_user_name,
         trace=trace or traces.derived(ref.dag_id, ref.run_id, row.start_date),
-        note_key=hooks.key_of_run(row),
+        note_keys={state: hooks.key_of_run(row, state) for state in {row.state, *_ENDINGS}},
+        id_may_be_reused=VERSION < (3, 0) and db.dialect.name == "sqlite",
         dag_version=row.created_dag_version_id and str(row.created_dag_version_id),
     )
 

@@ -1,19 +1,13 @@
 """Redaction with Airflow's own maskers. Text that cannot be redacted is dropped."""
 
-import functools
-import math
 import re
 import sys
-from collections.abc import Mapping
 from importlib import import_module
-from itertools import islice
-from typing import Any
 
-from ..text import CUT, fit
+from ..text import CUT, cleaned, fit
 from .config import VERSION
 
 DROPPED = "[dropped: could not be redacted]"
-MAX_ITEMS = 100
 MAX_VALUE = 1_000
 _LONGEST_SECRET = 64_000
 _URI_PASSWORD = re.compile(r"(://[^\s/:@]{0,250}:)[^\s/]{1,2000}@")
@@ -26,44 +20,37 @@ else:
     _MASKERS = ["airflow.utils.log.secrets_masker"]
 
 
-def _mask(text: str, name: str | None) -> str:
+def _mask(text: str, name: str | None = None) -> str:
     for module in _MASKERS:
         text = (sys.modules.get(module) or import_module(module)).redact(text, name)
     return _URI_PASSWORD.sub(r"\1***@", text)
 
 
-def redact(value: object, max_bytes: int = MAX_VALUE, name: str | None = None) -> str:
-    """Redact, then cut. A sensitive `name`, such as "password", hides the whole value."""
+def _mask_every_form(text: str) -> str:
+    """Cleaning a text, or putting it on one line as a subject does, can put a secret together."""
+    text = _mask(text)
+    if (clean := cleaned(text)) != text:
+        text = _mask(clean)
+    line = " ".join(text.split())
+    return masked if line != text and (masked := _mask(line)) != line else text
+
+
+def is_sensitive(name: str) -> bool:
+    """Whether Airflow hides what has this name, such as "password"."""
+    return _mask("?", name) != "?"
+
+
+def redact(value: object, max_bytes: int = MAX_VALUE) -> str:
+    """Redact, then cut."""
     try:
         text = str(value)
         window = max_bytes + 2 * _LONGEST_SECRET
         if len(text) <= window:
-            return fit(_mask(text, name), max_bytes)
+            return fit(_mask_every_form(text), max_bytes)
         # The window's edge may have split a secret, so its end is dropped after masking.
-        return fit(_mask(text[:window], name)[:-_LONGEST_SECRET] + CUT, max_bytes)
+        return fit(_mask_every_form(text[:window])[:-_LONGEST_SECRET] + CUT, max_bytes)
     except Exception:
         return DROPPED
-
-
-def redact_data(value: Any, name: str | None = None, depth: int = 0) -> Any:
-    """Any value as bounded, redacted JSON data."""
-    nested = functools.partial(redact_data, depth=depth + 1)
-    if name and redact("?", name=name) != "?":
-        return "***"
-    if value is None or isinstance(value, bool):
-        return value
-    if isinstance(value, int | float) and abs(value) < 2**63 and math.isfinite(value):
-        return value if redact(value) == str(value) else "***"
-    if isinstance(value, Mapping | list | tuple | set | frozenset):
-        if depth >= 4:
-            return CUT
-        more = len(value) > MAX_ITEMS
-        if isinstance(value, Mapping):
-            pairs = islice(value.items(), MAX_ITEMS)
-            kept = {redact(key, 250): nested(item, str(key)) for key, item in pairs}
-            return {**kept, CUT: len(value) - MAX_ITEMS} if more else kept
-        return [*map(nested, islice(value, MAX_ITEMS)), *([CUT] if more else [])]
-    return redact(value)
 
 
 def describe(error: BaseException) -> str:

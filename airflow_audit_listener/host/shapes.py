@@ -55,7 +55,19 @@ def _load(dag_id: str, dag_hash: str) -> Shape:
         unmuted = task.get("email_on_failure", True) and not multi_team()
         if task["task_id"] in muted or unmuted:
             recipients[task["task_id"]] = parse_addresses(_plain(task.get("email")))
-    return Shape(dict(upstream), recipients, _plain(dag.get("dagrun_timeout")))
+    groups: dict[str, list[str]] = {}
+    _add_groups(dag.get("task_group") or dag.get("_task_group") or {}, groups)
+    return Shape(dict(upstream), recipients, _plain(dag.get("dagrun_timeout")), groups)
+
+
+def _add_groups(group: dict[str, Any], groups: dict[str, list[str]]) -> list[str]:
+    """Returns the tasks of this group, at any depth."""
+    tasks: list[str] = []
+    for name, (kind, child) in group.get("children", {}).items():
+        if kind == "taskgroup":
+            groups[name] = _add_groups(child, groups)
+        tasks += groups[name] if kind == "taskgroup" else [child]
+    return tasks
 
 
 def _plain(value: Any) -> Any:

@@ -4,6 +4,8 @@ import os
 from typing import Any
 
 TIMEOUT = 60
+# An account or a user may have other defaults, under which our times would be misread.
+_PINNED = {"TIMEZONE": "UTC", "TIMESTAMP_INPUT_FORMAT": "AUTO"}
 
 
 def connect(conn_id: str) -> Any:
@@ -14,9 +16,9 @@ def connect(conn_id: str) -> Any:
 
     params = SnowflakeHook(snowflake_conn_id=conn_id)._get_conn_params
     params = dict(params() if callable(params) else params)  # a property in older providers
-    session = {"QUERY_TAG": "airflow-audit-listener", **(params.get("session_parameters") or {})}
+    session = {k.upper(): v for k, v in (params.get("session_parameters") or {}).items()}
     params.update(
-        session_parameters={**session, "TIMEZONE": "UTC"},
+        session_parameters={"QUERY_TAG": "airflow-audit-listener", **session, **_PINNED},
         paramstyle="qmark",
         autocommit=True,
         login_timeout=TIMEOUT // 2,

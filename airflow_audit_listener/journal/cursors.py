@@ -7,7 +7,7 @@ from sqlalchemy import delete, insert, select, update
 from sqlalchemy.engine import Connection
 
 from ..events import Event
-from . import store
+from . import mails, store
 from .schema import event, mail, set_aside, sink
 
 SNOWFLAKE, MAIL = "snowflake", "mail"
@@ -23,9 +23,16 @@ def register(db: Connection, names: Collection[str]) -> None:
         )
 
 
-def forget_others(db: Connection, names: Collection[str]) -> None:
-    db.execute(delete(sink).where(sink.c.name.not_in(names)))
-    db.execute(delete(set_aside).where(set_aside.c.sink.not_in(names)))
+def forget(db: Connection, name: str) -> None:
+    db.execute(delete(sink).filter_by(name=name))
+    db.execute(delete(set_aside).filter_by(sink=name))
+
+
+def dismiss(db: Connection) -> int:
+    """Give up all that was set aside, and return how much it was."""
+    given_up = update(mail).where(mail.c.state.in_((mails.REFUSED, mails.PAUSED)))
+    statements = (delete(set_aside), given_up.values(state=mails.DROPPED))
+    return sum(db.execute(statement).rowcount for statement in statements)
 
 
 def read_all(db: Connection) -> dict[str, Any]:
@@ -36,21 +43,29 @@ def change(db: Connection, name: str, **values: object) -> None:
     db.execute(update(sink).filter_by(name=name).values(values))
 
 
-def note_failure(db: Connection, name: str, reason: str) -> None:
-    change(db, name, last_error=reason, failures=sink.c.failures + 1, flush_requested=False)
+def note_failure(db: Connection, name: str, reason: str, *, unwanted: bool | None = None) -> None:
+    """`unwanted` says whether the destination has no use for this, if it has answered at all."""
+    failures = sink.c.failures + int(not unwanted)
+    known = {} if unwanted is None else {"unwanted": unwanted}
+    change(db, name, last_error=reason, failures=failures, flush_requested=False, **known)
 
 
 def request_flush(db: Connection, *, replay: bool, resend: bool) -> None:
-    db.execute(update(sink).values(flush_requested=True, last_error=None))
+    db.execute(update(sink).values(flush_requested=True))
     if replay:
         db.execute(update(set_aside).values(replay=True))
-        db.execute(update(mail).filter_by(state="refused").values(state="pending", reason=None))
+        again = update(mail).filter_by(state=mails.REFUSED)
+        db.execute(again.values(state=mails.DEFERRED))
     if resend:
         change(db, SNOWFLAKE, acked_seq=0)
 
 
 def after(db: Connection, seq: int, until: int, limit: int) -> list[Event]:
     return store.read(db, event.c.seq > seq, event.c.seq <= until, limit=limit)
+
+
+def newest(db: Connection, after_seq: int, limit: int) -> list[Event]:
+    return after(db, max(after_seq, (head := store.head(db)) - limit), head, limit)
 
 
 def to_replay(db: Connection, name: str, limit: int) -> list[Event]:

@@ -8,10 +8,12 @@ from sqlalchemy import func, select
 from sqlalchemy.engine import Connection
 
 from ..events import now
-from . import cursors, lease
+from . import cursors, lease, mails, store, trouble
 from .schema import event, mail, set_aside
 
 _STALE = timedelta(minutes=2)
+_COUNTED = 10_000  # a larger backlog is told from the sequence numbers, which can have gaps
+_RUNS_NAMED = 10
 
 
 @dataclass(frozen=True)
@@ -22,8 +24,31 @@ class SinkHealth:
     last_success: datetime | None
     last_error: str | None
     failures: int
+    unwanted: bool  # its destination does not take this signal, and nobody asked it to
     set_aside: int
     set_aside_reason: str | None
+    deferred: int = 0  # mail that some recipients' servers put off
+    deferred_reason: str | None = None
+
+    @property
+    def is_failing(self) -> bool:
+        return bool(self.last_error) and not self.unwanted
+
+    @property
+    def condition(self) -> str:
+        if self.last_error:
+            return "not taken" if self.unwanted else "failing"
+        if self.set_aside or self.deferred:
+            return "refused some"
+        is_proven = self.last_success and now() - self.last_success < _STALE
+        return "waiting" if self.pending else "ok" if is_proven else "idle"
+
+
+@dataclass(frozen=True)
+class TroubledRun:
+    dag_id: str
+    run_id: str
+    reason: str
 
 
 @dataclass(frozen=True)
@@ -32,59 +57,70 @@ class Health:
     heartbeat_at: datetime | None
     swept_at: datetime | None
     sweep_error: str | None
+    journal_events: int
+    troubled_runs: list[TroubledRun]
     sinks: list[SinkHealth]
 
     def problems(self, *, with_text: bool = True) -> list[str]:
-        """`with_text` adds what the sinks said, which can name hosts and users."""
+        """`with_text` adds the details, which can name hosts, users and DAGs."""
         found: list[tuple[str, str | None]] = []
         if self.leader is None:
             found.append(("no courier is running", None))
         elif self.sweep_error:
-            found.append(("the reconciler is failing", self.sweep_error))
+            found.append(("the reconciler is paused", self.sweep_error))
         elif self.swept_at is None or now() - self.swept_at > _STALE:
             found.append(("the reconciler has not caught up", None))
+        for run in self.troubled_runs[:_RUNS_NAMED]:
+            found.append(("a run cannot be recorded", f"{run.dag_id} {run.run_id}: {run.reason}"))
+        if more := self.troubled_runs[_RUNS_NAMED:]:
+            found.append((f"{len(more)} more runs cannot be recorded", None))
         for sink in self.sinks:
-            if sink.last_error:
+            if sink.is_failing:
                 found.append((f"{sink.name} is failing", sink.last_error))
             if sink.set_aside:
                 found.append((f"{sink.name} refused {sink.set_aside}", sink.set_aside_reason))
+            if sink.deferred:
+                found.append((f"{sink.name} put off {sink.deferred}", sink.deferred_reason))
         return [f"{what}: {why}" if why and with_text else what for what, why in found]
 
     def mail_working_at(self) -> datetime | None:
-        """The time up to which every failure that was due has been mailed."""
+        """The time up to which every failure has been mailed, but for single recipients' faults."""
         stuck_since = [s.oldest_pending for s in self.sinks if s.name == cursors.MAIL]
         return self.swept_at and min(filter(None, [self.swept_at, *stuck_since]))
 
 
 def read(db: Connection) -> Health:
-    state = lease.read(db)
+    state, head = lease.read(db), store.head(db)
     return Health(
         leader=state.holder if lease.is_held(state) else None,
         heartbeat_at=state.heartbeat_at,
         swept_at=state.swept_at,
         sweep_error=state.last_error,
-        sinks=[_sink(db, name, row) for name, row in cursors.read_all(db).items()],
+        journal_events=state.events,
+        troubled_runs=[TroubledRun(*ref[1:], why) for ref, why in trouble.read(db).items()],
+        sinks=[_sink(db, row, head) for row in cursors.read_all(db).values()],
     )
 
 
-def size(db: Connection) -> int:
-    return db.scalar(select(func.count()).select_from(event)) or 0
-
-
-def _sink(db: Connection, name: str, row: Any) -> SinkHealth:
+def _sink(db: Connection, row: Any, head: int) -> SinkHealth:
     waiting = event.c.seq > row.acked_seq
-    pending = db.scalar(select(func.count()).where(waiting)) or 0
-    oldest = db.scalar(select(event.c.loaded_at).where(waiting).order_by(event.c.seq).limit(1))
-    refused = select(func.count(), func.max(set_aside.c.reason)).where(set_aside.c.sink == name)
-    if name == cursors.MAIL:
-        due = mail.c.state.in_(("pending", "held")) & (mail.c.due_at <= now())
+    first = db.execute(
+        select(event.c.seq, event.c.loaded_at).where(waiting).order_by(event.c.seq).limit(1)
+    ).first()
+    pending, oldest = (head - first.seq + 1, first.loaded_at) if first else (0, None)
+    if 0 < pending <= _COUNTED:
+        pending = db.scalar(select(func.count()).where(waiting)) or 0
+    refused = select(func.count(), func.max(set_aside.c.reason)).where(set_aside.c.sink == row.name)
+    deferred: tuple[Any, ...] = ()
+    if row.name == cursors.MAIL:
+        due = mail.c.state.in_(mails.TO_SEND) & (mail.c.due_at <= now())
         pending += db.scalar(select(func.count()).where(due)) or 0
         # Mail that is held for a roll-up is not stuck, unless sending fails.
-        stuck = due if row.last_error else due & (mail.c.state == "pending")
-        first_due = db.scalar(select(func.min(mail.c.due_at)).where(stuck))
+        stuck = mail.c.state.in_((mails.PENDING, mails.HELD) if row.last_error else [mails.PENDING])
+        first_due = db.scalar(select(func.min(mail.c.due_at)).where(due, stuck))
         oldest = min(filter(None, (oldest, first_due)), default=None)
-        refused = select(func.count(), func.max(mail.c.reason)).where(mail.c.state == "refused")
-    count, reason = db.execute(refused).one()
-    return SinkHealth(
-        name, pending, oldest, row.last_success_at, row.last_error, row.failures, count, reason
-    )
+        in_state = select(func.count(), func.max(mail.c.reason)).select_from(mail)
+        refused = in_state.filter_by(state=mails.REFUSED)
+        deferred = tuple(db.execute(in_state.filter_by(state=mails.DEFERRED)).one())
+    known = (row.last_success_at, row.last_error, row.failures, row.unwanted)
+    return SinkHealth(row.name, pending, oldest, *known, *db.execute(refused).one(), *deferred)

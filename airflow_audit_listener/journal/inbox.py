@@ -1,4 +1,4 @@
-"""Notes that wait for the reconciler: hints and, on Airflow 2, hand-overs."""
+"""Notes that wait for the reconciler: hints, what logs say and, on Airflow 2, hand-overs."""
 
 from collections.abc import Iterable, Sequence
 from datetime import datetime
@@ -24,6 +24,15 @@ def put(notes: Iterable[tuple[str, str, str, Note]]) -> None:
     ]
     with engine().begin() as db:
         db.execute(insert(inbox), rows)
+
+
+def drop_repeats(dag_id: str, run_id: str, key: str) -> None:
+    """A sensor's pokes do not pile up: of those with the same topics, the last is kept."""
+    query = select(inbox).filter_by(dag_id=dag_id, run_id=run_id, note_key=key)
+    with engine().begin() as db:
+        rows = db.execute(query.order_by(inbox.c.id)).all()
+        last = {note.topics: row.id for row in rows if (note := Note.decode(row.body))}
+        remove(db, [row.id for row in rows if row.id not in last.values()])
 
 
 def runs(db: Connection) -> set[tuple[str, str]]:

@@ -3,7 +3,7 @@
 from collections.abc import Iterator
 from contextlib import contextmanager
 from datetime import datetime, timedelta
-from typing import Any
+from typing import Any, NamedTuple
 
 from sqlalchemy import func, literal, or_, select, text, update
 from sqlalchemy.engine import Connection
@@ -12,13 +12,21 @@ from ..events import now
 from ..host.database import UtcDateTime, engine
 from .schema import lease
 
-TERM = timedelta(seconds=20)
+LENGTH = timedelta(seconds=20)
 
 # A writer that is frozen inside a transaction would hold the lease's row for ever.
 _END_IF_FROZEN = {
-    "postgresql": f"SET LOCAL idle_in_transaction_session_timeout = '{TERM.seconds}s'",
-    "mysql": f"SET SESSION wait_timeout = {TERM.seconds}",
+    "postgresql": f"SET LOCAL idle_in_transaction_session_timeout = '{LENGTH.seconds}s'",
+    "mysql": f"SET SESSION wait_timeout = {LENGTH.seconds}",
 }
+
+
+class Term(NamedTuple):
+    """One spell of leading. An earlier one's threads stay deposed if its holder leads again."""
+
+    holder: str
+    number: int
+    began_at: datetime
 
 
 class LeaseLost(Exception):
@@ -33,30 +41,34 @@ def _transaction() -> Iterator[Connection]:
         yield db
 
 
-def claim(holder: str, watching_since: datetime) -> bool:
-    """Take or renew the lease. Only the first claim ever sets `watching_since`."""
+def claim(holder: str, watching_since: datetime) -> Term | None:
+    """Take the lease for a new term. Only the first claim ever sets `watching_since`."""
     free = or_(
-        lease.c.holder.is_(None), lease.c.holder == holder, lease.c.heartbeat_at < now() - TERM
+        lease.c.holder.is_(None), lease.c.holder == holder, lease.c.heartbeat_at < now() - LENGTH
     )
     since = func.coalesce(lease.c.watching_since, literal(watching_since, UtcDateTime))
-    taken = (
-        update(lease).where(free).values(holder=holder, heartbeat_at=now(), watching_since=since)
-    )
+    taken = update(lease).where(free).values(holder=holder, term=lease.c.term + 1, last_error=None)
     with _transaction() as db:
-        return bool(db.execute(taken).rowcount)
+        if not db.execute(taken.values(heartbeat_at=now(), watching_since=since)).rowcount:
+            return None
+        return Term(holder, read(db).term, now())
 
 
-def release(holder: str) -> None:
+def _during(term: Term) -> Any:
+    return update(lease).filter_by(holder=term.holder, term=term.number)
+
+
+def release(term: Term) -> None:
     with _transaction() as db:
-        db.execute(update(lease).filter_by(holder=holder).values(holder=None))
+        db.execute(_during(term).values(holder=None))
 
 
 @contextmanager
-def writing(holder: str | None, **values: object) -> Iterator[Connection]:
+def writing(term: Term | None, **values: object) -> Iterator[Connection]:
     """A transaction in which no one else writes. Commands pass None: they only take turns."""
-    turn = update(lease).values(id=1, **values)
+    turn = _during(term) if term else update(lease)
     with _transaction() as db:
-        if not db.execute(turn.filter_by(holder=holder) if holder else turn).rowcount:
+        if not db.execute(turn.values(id=1, **values)).rowcount:
             raise LeaseLost
         yield db
 
@@ -66,4 +78,4 @@ def read(db: Connection) -> Any:
 
 
 def is_held(state: Any) -> bool:
-    return bool(state.holder and now() - state.heartbeat_at < TERM)
+    return bool(state.holder and now() - state.heartbeat_at < LENGTH)

@@ -36,9 +36,9 @@ def require_current() -> None:
             )
 
 
-def upgrade() -> None:
+def upgrade(to: str = _HEAD) -> None:
     with engine().begin() as db:
-        if _version(db) == _HEAD:
+        if _version(db) == to:
             return
         from alembic import command
         from alembic.config import Config
@@ -53,4 +53,4 @@ def upgrade() -> None:
             }
         )
         config.set_main_option("script_location", str(_SCRIPTS).replace("%", "%%"))
-        command.upgrade(config, "head")
+        command.upgrade(config, to)

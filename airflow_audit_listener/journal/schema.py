@@ -12,6 +12,7 @@ from sqlalchemy import (
     String,
     Table,
     Text,
+    false,
 )
 
 from ..host.database import SCHEMA, UtcDateTime
@@ -109,7 +110,19 @@ lease = Table(
     Column("heartbeat_at", UtcDateTime),
     Column("watching_since", UtcDateTime),
     Column("swept_at", UtcDateTime),
-    Column("last_error", Text),
+    Column("last_error", Text),  # why nothing is being recorded
+    Column("term", BigInteger, nullable=False, server_default="0"),
+    Column("events", BigInteger, nullable=False, server_default="0"),  # the journal's size
+)
+
+trouble = Table(
+    "audit_trouble",
+    metadata,
+    Column("run_key", String(32), primary_key=True),
+    Column("dag_run_id", BigInteger, nullable=False),
+    Column("dag_id", String(250), nullable=False),
+    Column("run_id", String(250), nullable=False),
+    Column("reason", Text, nullable=False),
 )
 
 sink = Table(
@@ -121,6 +134,7 @@ sink = Table(
     Column("last_success_at", UtcDateTime),
     Column("last_error", Text),
     Column("failures", BigInteger, nullable=False),
+    Column("unwanted", Boolean, nullable=False, server_default=false()),
 )
 
 set_aside = Table(
@@ -147,6 +161,7 @@ mail = Table(
     Column("message_id", String(100)),
     Column("subject", Text),
     Column("reason", Text),
+    Column("tried_at", UtcDateTime),  # when it was last turned away
     Index("audit_mail_run", "run_key"),
     Index("audit_mail_state", "state", "due_at"),
     Index("audit_mail_sent", "sent_at"),
@@ -158,4 +173,5 @@ metric = Table(
     metadata,
     Column("series_id", String(32), primary_key=True),
     Column("series", JSON, nullable=False),
+    Column("counted_at", UtcDateTime),
 )

@@ -12,7 +12,7 @@ from .. import ids
 from ..batching import batches
 from ..events import Event, now
 from ..facts import RunRef
-from .schema import event, run
+from .schema import event, lease, run
 
 _FIELDS = [field.name for field in fields(Event)]
 _STORED = [name for name in _FIELDS if name != "seq"]
@@ -45,6 +45,11 @@ def head(db: Connection) -> int:
     return db.scalar(_HEAD) or 0
 
 
+def resize(db: Connection, by: int) -> None:
+    """The size is kept, since counting would read the whole journal."""
+    db.execute(update(lease).values(events=lease.c.events + by))
+
+
 def open_runs(db: Connection) -> set[RunRef]:
     return {RunRef(*row) for row in db.execute(_OPEN)}
 
@@ -61,6 +66,7 @@ def append(db: Connection, ref: RunRef, events: Sequence[Event], *, is_open: boo
         loaded = {"loaded_at": now()}
         for page in batches(events, 1000):  # a long pause would look like a frozen writer
             db.execute(insert(event), [{n: getattr(e, n) for n in _STORED} | loaded for e in page])
+        resize(db, len(events))
         times = [e.event_time for e in events] + [state and state.last_event_at]
         values["last_event_at"] = max(filter(None, times))
     if state:

@@ -1,14 +1,14 @@
 """Events about attempts: START if it ran, one END, and an OVERRIDE for each later change."""
 
 from collections.abc import Collection, Sequence
+from dataclasses import replace
 from datetime import datetime
 from typing import Any
 
-from .. import ids
 from ..events import END, OVERRIDE, START, Event, seconds_between
-from ..facts import Attempt, RunView
+from ..facts import Action, Attempt, RunView
 from ..notes import Note
-from . import blame
+from . import blame, marks
 from .cases import Case, match
 from .ledger import HINT_PATIENCE, Ledger
 from .lineage import Lineage
@@ -20,6 +20,7 @@ class Attempts:
         self._ledger = ledger
         self.cases = list(match(view, ledger))
         self.waiting: list[Attempt] = []
+        self.unexplained: list[Attempt] = []  # those that wait for their logs to be read
         self._lineage = Lineage(view, ledger, self.cases)
 
     def reconcile(self) -> None:
@@ -30,23 +31,34 @@ class Attempts:
         for case in sorted(ended, key=lambda case: case.ended_at):
             entry = self._ledger.attempts.get(case.id)
             if entry.is_open if entry else not self._is_pruned(case):
-                if self._must_wait(case):
-                    self.waiting.append(case.attempt)
+                as_it_ended = marks.attempt_before(self._view, case)
+                if self._must_wait(as_it_ended):
+                    self.waiting.append(as_it_ended.attempt)
                     continue
-                self._end(case)
+                self._end(as_it_ended)
             self._override(case)
 
     def _is_pruned(self, case: Case) -> bool:
         return bool(case.attempt.outcome) and self._ledger.was_pruned(case.ended_at)
 
     def _must_wait(self, case: Case) -> bool:
-        """An END is sealed when a hook has spoken, or when none can any more."""
-        attempt, terms = case.attempt, self._ledger.terms
-        if terms.backfill or case.note("end") or case.note("hint"):
+        """An END is sealed when a hook has spoken, or when none can any more and the log has."""
+        if self._ledger.terms.backfill or case.note("end"):
             return False
+        if not case.note("hint") and self._hook_may_speak(case):
+            return True
+        entry = self._ledger.attempts.get(case.id)
+        if needs_log := blame.needs_log(
+            self._view, case, entry.first.started_at if entry else None
+        ):
+            self.unexplained.append(case.attempt)
+        return needs_log
+
+    def _hook_may_speak(self, case: Case) -> bool:
+        attempt, now = case.attempt, self._ledger.terms.now
         if case.ran and attempt.handover_due and not blame.was_cut_short(self._view, attempt):
-            return terms.now < attempt.handover_due
-        return attempt.outcome == "failed" and terms.now < attempt.changed_at + HINT_PATIENCE
+            return now < attempt.handover_due
+        return attempt.outcome == "failed" and now < attempt.changed_at + HINT_PATIENCE
 
     def _start(self, case: Case) -> None:
         blank, previous = self._blank(case), case.previous
@@ -64,9 +76,12 @@ class Attempts:
         will_retry = blame.will_retry(self._view, case)
         context = self._addressing(case, attempt.outcome, final=not will_retry)
         context |= self._lineage.place(case, base)
-        if (own := case.note("end")) and own.error_type and own.error_type == verdict.error_type:
+        own = case.note("end") or case.note("log")
+        if own and own.traceback and own.error_type == verdict.error_type:
             context |= {"traceback": own.traceback, "site": own.error_site}
-        handovers = [note for note in case.notes if note.kind != "hint"]
+        if own and own.recipients is not None and "recipients" in context and not verdict.actor:
+            context["recipients"] = own.recipients
+        handovers = [note for note in case.notes if note.is_hand_over]
         if spans := [note.span for note in handovers if note.span]:
             context["span"] = spans
         self._ledger.add(
@@ -74,7 +89,7 @@ class Attempts:
             END,
             attempt.outcome.upper(),
             case.ended_at,
-            hooked=bool(case.notes),
+            hooked=bool(handovers or case.note("hint")),
             ended_at=case.ended_at,
             will_retry=will_retry,
             hostname=attempt.hostname if case.ran else None,
@@ -87,20 +102,24 @@ class Attempts:
 
     def _override(self, case: Case) -> None:
         attempt, entry = case.attempt, self._ledger.attempts.get(case.id)
+        if entry:
+            for logged in marks.not_yet_in(entry, marks.on_attempt(self._view, case)):
+                self._change(case, str(logged.state), logged.at, logged)
         state = attempt.state_now
-        if not state or (
-            entry and entry.last.status == state.upper() and not entry.last.will_retry
-        ):
+        if not state or (entry and entry.shows(state)):
             return
         mark = blame.mark_of(self._view, attempt, state)
         # If its END was pruned, only a mark since then shows that the state has changed.
-        if not entry and (not mark or self._ledger.was_pruned(mark.at)):
-            return
+        if entry or (mark and not self._ledger.was_pruned(mark.at)):
+            self._change(case, state, attempt.changed_at, mark)
+
+    def _change(self, case: Case, state: str, at: datetime, mark: Action | None) -> None:
+        entry = self._ledger.attempts.get(case.id)
         self._ledger.add(
-            entry.last if entry else self._blank(case),
+            entry.last if entry else replace(self._blank(case), ended_at=case.ended_at),
             OVERRIDE,
             state.upper(),
-            attempt.changed_at,
+            at,
             hooked=bool(case.note("hint")),
             will_retry=False if state == "failed" else None,
             context=self._addressing(case, state, final=True),
@@ -128,7 +147,7 @@ class Attempts:
             pool=attempt.pool,
             queue=attempt.queue,
             trace_id=root.trace_id if root else run.trace.trace_id,
-            span_id=ids.span_id(case.id) if case.ran else None,
+            span_id=case.span_id if case.ran else None,
         )
 
     def _root(self, attempt: Attempt, started_at: datetime | None) -> Event | None:

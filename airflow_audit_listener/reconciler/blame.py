@@ -1,6 +1,6 @@
 """Why an attempt or a run ended as it did, and who ended it."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from datetime import datetime, timedelta
 from typing import NamedTuple
 
@@ -20,35 +20,35 @@ class Verdict(NamedTuple):
 
 TASK_FAILURE = Verdict("TaskFailure", "A task failed")
 DEADLOCK = Verdict("Deadlock", "No task was able to run")
+_UNEXPLAINED = Verdict("NoErrorReported", "The task reported no error, and its log shows none")
 _TIMED_OUT = Verdict("RunTimedOut", "The run exceeded its dagrun_timeout")
 
 
-def _latest(view: RunView, kind: str, fits: Callable[[Action], bool]) -> Action | None:
-    return next((one for one in view.actions() if one.kind == kind and fits(one)), None)
+def _latest(actions: Sequence[Action], fits: Callable[[Action], bool]) -> Action | None:
+    return next(filter(fits, reversed(actions)), None)
 
 
-def _led_to(action: Action, *times: datetime | None) -> bool:
+def led_to(action: Action, *times: datetime | None) -> bool:
     return any(time and action.at - _SKEW <= time <= action.at + _EFFECT for time in times)
 
 
 def mark_of(view: RunView, attempt: Attempt, state: str) -> Action | None:
     def fits(mark: Action) -> bool:
         # Failing a whole run skips the tasks that had not started.
-        swept = mark.task_ids is None and mark.state == "failed" and state == "skipped"
-        in_time = _led_to(mark, attempt.ended_at, attempt.changed_at)
-        return (mark.state == state or swept) and in_time and mark.concerns(attempt)
+        swept = mark.task_id is None and mark.state == "failed" and state == "skipped"
+        in_time = led_to(mark, attempt.ended_at, attempt.changed_at)
+        return (mark.state == state or swept) and in_time and mark.at <= attempt.changed_at
 
-    return _latest(view, "mark", fits)
+    return _latest(view.actions().on(attempt, "mark"), fits)
 
 
 def clear_between(
     view: RunView, attempt: Attempt, first: datetime | None, last: datetime | None
 ) -> Action | None:
     def fits(clear: Action) -> bool:
-        in_time = first is not None and first <= clear.at and (last is None or clear.at <= last)
-        return in_time and clear.concerns(attempt)
+        return first is not None and first <= clear.at and (last is None or clear.at <= last)
 
-    return _latest(view, "clear", fits) if first else None
+    return _latest(view.actions().on(attempt, "clear"), fits) if first else None
 
 
 def by_hand(mark: Action | None, state: str) -> Verdict:
@@ -83,6 +83,21 @@ def of_attempt(view: RunView, case: Case, started_at: datetime | None) -> Verdic
     return _silent_failure(view, case)
 
 
+def needs_log(view: RunView, case: Case, started_at: datetime | None) -> bool:
+    """Whether this is a failure of which only the task's log may know the cause."""
+    attempt = case.attempt
+    if attempt.outcome != "failed" or attempt.ended_by_trigger or not case.ran or case.note("log"):
+        return False
+    kill = _kill_of(view, attempt)
+    by_nobody = of_attempt(view, case, started_at) == _silent_failure(view, case)
+    return by_nobody and (kill is None or kill.may_be_echo)
+
+
+def _kill_of(view: RunView, attempt: Attempt) -> Action | None:
+    kills = view.actions().on(attempt, "kill")  # the first is the cause, and a later one its echo
+    return next((one for one in kills if led_to(one, attempt.ended_at, attempt.changed_at)), None)
+
+
 def will_retry(view: RunView, case: Case) -> bool | None:
     attempt = case.attempt
     if attempt.outcome != "failed":
@@ -94,11 +109,11 @@ def will_retry(view: RunView, case: Case) -> bool | None:
 
 def _silent_failure(view: RunView, case: Case) -> Verdict:
     """The cause as far as Airflow knows it."""
-    attempt, hint = case.attempt, case.note("hint")
-    times = (attempt.ended_at, attempt.changed_at)
-    for kill in reversed(view.actions()):  # the first is the cause, and a later one its echo
-        if kill.kind == "kill" and kill.concerns(attempt) and _led_to(kill, *times):
-            return Verdict(kill.error_type, kill.message)
+    attempt, hint, logged = case.attempt, case.note("hint"), case.note("log")
+    if logged and logged.error_type:
+        return Verdict(logged.error_type, logged.error_message)
+    if kill := _kill_of(view, attempt):
+        return Verdict(kill.error_type, kill.message) if kill.error_type else _UNEXPLAINED
     if hint and hint.error_message:
         return Verdict("FailedByAirflow", hint.error_message)
     if attempt.ended_by_trigger:
@@ -107,9 +122,7 @@ def _silent_failure(view: RunView, case: Case) -> Verdict:
         return Verdict("TaskFailed", "The operator failed without an exception")
     if not case.ran:
         return Verdict("NeverStarted", "The attempt failed before it started")
-    return Verdict(
-        "NoErrorReported", "The task reported no error. Was it killed, or out of memory?"
-    )
+    return _UNEXPLAINED
 
 
 def was_cut_short(view: RunView, attempt: Attempt) -> bool:
@@ -126,23 +139,30 @@ def _timed_out(view: RunView) -> bool:
     return limit is not None and (run.ended_at - run.started_at).total_seconds() >= limit
 
 
-def starter_of_run(view: RunView) -> str | None:
-    """Who triggered the first pass, or cleared the run for a later one."""
+def starter_of_run(view: RunView, *, is_first_pass: bool) -> str | None:
+    """Who triggered the first pass, or cleared or queued the run for a later one."""
     run = view.run
-    if not run.clear_number:
+    if is_first_pass and not run.clear_number:
         return run.triggered_by
-    clear = _latest(view, "clear", lambda clear: _led_to(clear, run.queued_at, run.started_at))
-    return clear.actor if clear else None
+    queued = [mark for mark in view.actions().on(None, "mark") if mark.state == "queued"]
+    restarts = sorted(view.actions().anywhere("clear") + queued, key=lambda action: action.at)
+    restart = _latest(restarts, lambda one: led_to(one, run.queued_at, run.started_at))
+    return restart.actor if restart else None
 
 
-def of_run(view: RunView, *, had_ended: bool) -> Verdict:
+def mark_of_run(view: RunView) -> Action | None:
     run = view.run
 
     def fits(mark: Action) -> bool:
-        in_time = _led_to(mark, run.ended_at, run.changed_at)
-        return mark.task_ids is None and mark.state == run.state and in_time
+        in_time = led_to(mark, run.ended_at, run.changed_at) and mark.at <= run.changed_at
+        return mark.state == run.state and in_time
 
-    if (mark := _latest(view, "mark", fits)) or had_ended or run.state != "failed":
+    return _latest(view.actions().on(None, "mark"), fits)
+
+
+def of_run(view: RunView) -> Verdict:
+    run = view.run
+    if (mark := mark_of_run(view)) or run.state != "failed":
         return by_hand(mark, run.state)
     # Before Airflow 3.2 the hook does not name a timeout, and a hint can be lost.
     said = {hint.error_message for hint in view.notes.get(run.note_key, ())}

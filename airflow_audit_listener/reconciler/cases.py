@@ -15,6 +15,7 @@ from .ledger import Ledger
 class Case:
     attempt: Attempt
     id: str
+    span_id: str
     notes: Sequence[Note]
     ran: bool
     previous: "Case | None"
@@ -51,14 +52,18 @@ def match(view: RunView, ledger: Ledger) -> Iterator[Case]:
         position = (attempt.task_id, attempt.map_index, attempt.region)
         if entry := next(same, None):
             attempt_id, ran = entry.first.attempt_id, bool(entry.start)
+            span_id = ids.span_id(attempt_id)
             earlier_starts[position].add(entry.first.started_at)
         else:
             row_id = attempt.airflow_id or ref.id
             attempt_id = ids.attempt_id(deployment, ref.dag_id, ref.run_id, *place, row_id)
+            span_id = ids.span_id(attempt_id)  # as its process has worked it out
+            if ledger.reuse:
+                attempt_id = ids.digest(attempt_id, *ledger.reuse)
             own_process = attempt.had_process and attempt.started_at not in earlier_starts[position]
             ran = attempt.active or own_process
         earlier_starts[position].add(attempt.started_at)
-        latest[position] = Case(attempt, attempt_id, notes, ran, latest.get(position))
+        latest[position] = Case(attempt, attempt_id, span_id, notes, ran, latest.get(position))
         yield latest[position]
 
 

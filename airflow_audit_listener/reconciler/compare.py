@@ -1,11 +1,11 @@
 """Decides what to add to the journal for one run. It does no I/O of its own."""
 
-from collections.abc import Iterable
+from collections.abc import Sequence
 from typing import NamedTuple
 
 from ..events import Event
-from ..facts import RunView
-from . import passes
+from ..facts import Attempt, RunView
+from . import passes, reuse
 from .attempts import Attempts, close_deleted
 from .ledger import Ledger, Terms
 
@@ -15,16 +15,19 @@ class Outcome(NamedTuple):
     is_open: bool  # more is to come
     waiting: bool  # and it may come with no change in Airflow's tables
     notes_in_use: set[str]
+    unexplained: Sequence[Attempt] = ()  # their logs have to be read
 
 
-def compare(run_key: str, view: RunView | None, known: Iterable[Event], terms: Terms) -> Outcome:
+def compare(run_key: str, view: RunView | None, known: Sequence[Event], terms: Terms) -> Outcome:
     """`view` is None for a run that was deleted."""
-    ledger = Ledger(run_key, known, terms)
+    of_deleted, known = reuse.split(view, known) if view else (known, ())
+    deleted = Ledger(run_key, of_deleted, terms)
+    close_deleted(deleted, set())
+    passes.close_others(deleted, "REMOVED", None)
     if view is None:
-        close_deleted(ledger, set())
-        passes.close_others(ledger, "REMOVED", None)
-        return Outcome(ledger.added, False, False, set())
+        return Outcome(deleted.added, False, False, set())
 
+    ledger = Ledger(run_key, known, terms, reuse=len(deleted.passes))
     passes.begin(view, ledger)
     attempts = Attempts(view, ledger)
     attempts.reconcile()
@@ -39,6 +42,6 @@ def compare(run_key: str, view: RunView | None, known: Iterable[Event], terms: T
     unsealed = {case.attempt.note_key for case in attempts.cases if not case.attempt.outcome}
     unsealed |= {attempt.note_key for attempt in attempts.waiting}
     if failures_to_come:
-        unsealed.add(view.run.note_key)
+        unsealed.update(view.run.note_keys.values())
     is_open = waiting or ledger.has_open_start or not view.run.finished
-    return Outcome(ledger.added, is_open, waiting, unsealed)
+    return Outcome(deleted.added + ledger.added, is_open, waiting, unsealed, attempts.unexplained)

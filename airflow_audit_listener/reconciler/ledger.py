@@ -1,7 +1,7 @@
 """What the journal holds of one run, and the events about to be added."""
 
 from collections.abc import Iterable
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from datetime import datetime, timedelta
 from typing import Any
 
@@ -29,6 +29,7 @@ class Entry:
 
     first: Event
     last: Event
+    overrides: list[Event] = field(default_factory=list)
 
     @property
     def start(self) -> Event | None:
@@ -38,10 +39,15 @@ class Entry:
     def is_open(self) -> bool:
         return self.last.phase == START
 
+    def shows(self, state: str | None) -> bool:
+        return self.last.status.lower() == state and not self.last.will_retry
+
 
 class Ledger:
-    def __init__(self, run_key: str, known: Iterable[Event], terms: Terms) -> None:
+    def __init__(self, run_key: str, known: Iterable[Event], terms: Terms, reuse: int = 0) -> None:
+        """`reuse` tells this run from earlier ones that had all its ids."""
         self.run_key = run_key
+        self.reuse = (reuse,) if reuse else ()
         self.terms = terms
         self.passes: dict[str, Entry] = {}
         self.attempts: dict[str, Entry] = {}
@@ -52,11 +58,15 @@ class Ledger:
 
     def _enter(self, event: Event) -> None:
         entries = self.passes if event.is_run else self.attempts
-        entries.setdefault(event.attempt_id, Entry(event, event)).last = event
+        entry = entries.get(event.attempt_id) or Entry(event, event)
+        entries[event.attempt_id], entry.last = entry, event
+        if event.phase == OVERRIDE:
+            entry.overrides.append(event)
         self.pass_id = event.pass_id
 
     def blank(self, run: Run, attempt_id: str, **fields: Any) -> Event:
         """The fields that all rows of an attempt or pass share; `add` makes a row of it."""
+        this_pass = self.passes.get(self.pass_id)  # it keeps its name if `deployment` is changed
         return Event(
             audit_id="",
             phase="",
@@ -64,7 +74,7 @@ class Ledger:
             source="",
             event_time=self.terms.now,
             attempt_id=attempt_id,
-            deployment=self.terms.settings.deployment,
+            deployment=(this_pass.first if this_pass else self.terms.settings).deployment,
             dag_id=run.ref.dag_id,
             run_id=run.ref.run_id,
             run_key=self.run_key,
@@ -82,7 +92,11 @@ class Ledger:
         self, base: Event, phase: str, status: str, at: datetime, *, hooked: bool, **fields: Any
     ) -> Event:
         # An attempt can be overridden many times, so the change is part of that id.
-        change = (status, at) if phase == OVERRIDE else ()
+        change: tuple[str, datetime] | tuple[()] = ()
+        if phase == OVERRIDE:
+            if entry := (self.passes if base.is_run else self.attempts).get(base.attempt_id):
+                at = max(at, entry.last.event_time + timedelta(microseconds=1))
+            change = (status, at)
         unshared: dict[str, Any] = {"actor": None, "details": None, "cause": None, "context": {}}
         event = replace(
             base,

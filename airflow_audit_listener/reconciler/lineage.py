@@ -8,12 +8,10 @@ from functools import cached_property
 from operator import attrgetter
 from typing import Any, NamedTuple
 
-from ..events import Event
+from ..events import MAX_LINKS, Event
 from ..facts import RunView, Shape
 from .cases import Case
 from .ledger import Ledger
-
-MAX_LINKS = 16
 
 
 class _Span(NamedTuple):
@@ -52,15 +50,14 @@ class Lineage:
         if not (start.started_at and (root := self._ledger.root_span(start.trace_id))):
             return {}
         upstream = self._upstream(case, start.trace_id, start.started_at)
-        waited_for = upstream[0] if upstream else None
-        flat = self._ledger.terms.settings.trace_parent == "run"
-        parent = upstream.pop(0) if upstream and not flat else root
+        waited_for = upstream.pop(0) if upstream else None
         links = [[start.trace_id, span_id] for span_id in upstream]
         if case.previous and (retried := self._sent(case.previous)):
             links.insert(0, [retried.trace_id, retried.span_id])
         sampled = (case.attempt.trace or self._view.run.trace).sampled
         return {
-            "parent": parent,
+            "parent": waited_for or root,
+            "root_span": root,
             "after": waited_for,
             "links": links[:MAX_LINKS],
             "sampled": sampled,

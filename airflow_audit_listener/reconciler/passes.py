@@ -1,12 +1,13 @@
 """Events about the run itself. A pass lasts from its start to its end, or to a clear."""
 
+from dataclasses import replace
 from datetime import datetime
 from typing import Any
 
 from .. import ids
 from ..events import END, OVERRIDE, START, Event, seconds_between
-from ..facts import RunView
-from . import blame
+from ..facts import Action, RunView
+from . import blame, marks
 from .ledger import HINT_PATIENCE, Ledger
 
 _SCHEDULERS_OWN = (blame.Verdict(), blame.TASK_FAILURE, blame.DEADLOCK)
@@ -15,11 +16,16 @@ _SCHEDULERS_OWN = (blame.Verdict(), blame.TASK_FAILURE, blame.DEADLOCK)
 def begin(view: RunView, ledger: Ledger) -> None:
     run, deployment = view.run, ledger.terms.settings.deployment
     started_at = None if run.state == "queued" else run.started_at
-    pass_id = ids.digest(deployment, ledger.run_key, run.clear_number, started_at)
+    identity = (run.clear_number, started_at)
+    # Looked up, since its id may have been made under another `deployment`.
+    known = {(e.first.clear_number, e.first.started_at): key for key, e in ledger.passes.items()}
+    pass_id = known.get(identity) or ids.digest(
+        deployment, ledger.run_key, *identity, *ledger.reuse
+    )
     close_others(ledger, "CLEARED", run.queued_at, keep=pass_id)
     ledger.pass_id = pass_id
     if started_at and pass_id not in ledger.passes and not ledger.was_pruned(started_at):
-        hooked, actor = bool(view.notes), blame.starter_of_run(view)
+        hooked, actor = bool(view.notes), blame.starter_of_run(view, is_first_pass=not known)
         ledger.add(_blank(view, ledger), START, "RUNNING", started_at, hooked=hooked, actor=actor)
 
 
@@ -34,18 +40,37 @@ def close_others(ledger: Ledger, status: str, at: datetime | None, keep: str | N
 
 
 def end(view: RunView, ledger: Ledger) -> bool:
-    """Record the end of a finished run. False if that has to wait."""
-    run, status = view.run, view.run.state.upper()
+    """Record the end of a finished run, and each mark since. False if that has to wait."""
+    run, terms = view.run, ledger.terms
     entry = ledger.passes.get(ledger.pass_id)
     ended_at = run.ended_at or run.changed_at
-    if entry.last.status == status if entry else ledger.was_pruned(ended_at):
+    if entry.is_open if entry else not ledger.was_pruned(run.started_at or ended_at):
+        as_it_ended = marks.run_before(view, ended_at)
+        hint_may_come = terms.now < ended_at + HINT_PATIENCE and not terms.backfill
+        if hint_may_come and as_it_ended.run.note_key not in view.notes:
+            return False
+        _add(as_it_ended, ledger, END, ended_at, blame.of_run(as_it_ended))
+        entry = ledger.passes[ledger.pass_id]
+    if entry:
+        for logged in marks.not_yet_in(entry, marks.on_run(view, ended_at)):
+            _override(view, ledger, str(logged.state), logged.at, logged)
+    if entry and entry.shows(run.state):
         return True
-    hooked = run.note_key in view.notes
-    if not hooked and ledger.terms.now < ended_at + HINT_PATIENCE and not ledger.terms.backfill:
-        return False
-    had_ended = not entry.is_open if entry else ledger.was_pruned(run.started_at)
-    verdict = blame.of_run(view, had_ended=had_ended)
-    base = _blank(view, ledger)
+    mark = blame.mark_of_run(view)
+    # If its END was pruned, only a mark since then shows that the state has changed.
+    if entry or (mark and not ledger.was_pruned(mark.at)):
+        _override(view, ledger, run.state, run.changed_at, mark)
+    return True
+
+
+def _override(view: RunView, ledger: Ledger, state: str, at: datetime, mark: Action | None) -> None:
+    marked = replace(view, run=replace(view.run, state=state))
+    _add(marked, ledger, OVERRIDE, at, blame.by_hand(mark, state))
+
+
+def _add(view: RunView, ledger: Ledger, phase: str, at: datetime, verdict: blame.Verdict) -> None:
+    run, base = view.run, _blank(view, ledger)
+    ended_at = run.ended_at or run.changed_at
     context = _root(base, ledger) | {"sampled": run.trace.sampled}
     if run.trace.sampled is not None and verdict in _SCHEDULERS_OWN:
         context["root"] = False  # Airflow's own tracing sends it, but not for a timeout or a mark
@@ -53,26 +78,27 @@ def end(view: RunView, ledger: Ledger) -> bool:
         context["unfinished"] = _unfinished(view, ended_at)
     ledger.add(
         base,
-        OVERRIDE if had_ended else END,
-        status,
-        ended_at,
-        hooked=hooked,
+        phase,
+        run.state.upper(),
+        at,
+        hooked=run.note_key in view.notes,
         ended_at=ended_at,
         context=context,
         **verdict._asdict(),
     )
-    return True
 
 
 def _blank(view: RunView, ledger: Ledger) -> Event:
     run = view.run
+    entry = ledger.passes.get(ledger.pass_id)
+    root = entry.first if entry else run.trace
     return ledger.blank(
         run,
         ledger.pass_id,
         started_at=run.started_at,
         queued_sec=seconds_between(run.queued_at, run.started_at),
-        trace_id=run.trace.trace_id,
-        span_id=run.trace.span_id,
+        trace_id=root.trace_id,
+        span_id=root.span_id,
     )
 
 

@@ -4,7 +4,7 @@ import logging
 import time
 from collections.abc import Callable, Hashable
 from datetime import datetime, timedelta
-from typing import Any
+from typing import Any, NamedTuple
 
 from sqlalchemy.engine import Connection
 from sqlalchemy.exc import DBAPIError
@@ -14,8 +14,9 @@ from ..facts import RunRef
 from ..host import actions, runs
 from ..host.database import engine
 from ..host.secrets import describe
-from ..journal import inbox, lease, store
+from ..journal import inbox, lease, store, trouble
 from ..settings import Settings
+from .explain import Explainer
 from .ledger import Terms
 from .run import reconcile
 
@@ -25,6 +26,12 @@ _MARGIN = timedelta(minutes=1)  # for slow commits and clocks that differ
 _ACTION_EFFECT = timedelta(seconds=10)
 _REREAD_SECONDS = 30  # two changes between sweeps can leave a run's fingerprint the same
 _REPORT_SECONDS = 5
+_LONGEST_BACK_OFF = 300
+
+
+class _Retry(NamedTuple):
+    pause: float = 0.5
+    at: float = 0
 
 
 def watched_from(state: Any) -> datetime:
@@ -36,13 +43,13 @@ def watched_from(state: Any) -> datetime:
 class Sweeper:
     """A new one begins with a catch-up scan; after that it follows open runs, ids and hints."""
 
-    def __init__(self, settings: Settings, holder: str, on_events: Callable[[], None]) -> None:
+    def __init__(self, settings: Settings, term: lease.Term, on_events: Callable[[], None]) -> None:
         self._settings = settings
-        self._holder = holder
+        self._term = term
         self._on_events = on_events
         self._seen: dict[RunRef, tuple[Hashable, float]] = {}
         self._reported_at = 0.0
-        self._error: str | None = None
+        self._explainer = Explainer()
         self.progress_at = time.monotonic()
         with engine().connect() as db:
             state = lease.read(db)
@@ -50,29 +57,40 @@ class Sweeper:
             self._swept_at = watched_from(state)
             self._newest_id = runs.newest_id(db)
             self._begun = store.open_runs(db)  # seen through, even if excluded since
-            self._again = runs.changed_since(db, self._swept_at) | self._begun
+            self._troubled = dict.fromkeys(trouble.read(db), _Retry())
+            self._again = runs.changed_since(db, self._swept_at) | self._begun | {*self._troubled}
 
     def sweep(self) -> bool:
         """Returns whether any run is going."""
-        started = now()
+        started, was_reading = now(), self._explainer.is_reading
         with engine().connect() as db:
             unfinished = runs.unfinished(db)
             self._again |= self._changed(unfinished) | self._noticed(db)
-        error = None
         for ref in sorted(self._again):
+            if self._troubled.get(ref, _Retry()).at > time.monotonic():
+                continue
             try:
                 self._reconcile(ref, unfinished)
             except lease.LeaseLost:
                 raise
-            except Exception as fault:  # one run's trouble must not hold up the others
+            except Exception as fault:
                 if isinstance(fault, DBAPIError) and fault.connection_invalidated:
                     raise
-                error = f"{ref.dag_id} {ref.run_id}: {describe(fault)}"
-                if error != self._error:
-                    log.error("Could not reconcile %s", error)
+                self._isolate(ref, describe(fault))
             self.progress_at = time.monotonic()
-        self._report(started, error)
+        if not was_reading:  # else this sweep may have missed the answers
+            self._explainer.read_some()
+        self._report(started)
         return bool(self._again or unfinished)
+
+    def _isolate(self, ref: RunRef, reason: str) -> None:
+        """One run's trouble holds up nothing else. It is stored, so a new leader looks again."""
+        pause = min(2 * self._troubled.get(ref, _Retry()).pause, _LONGEST_BACK_OFF)
+        self._troubled[ref] = _Retry(pause, time.monotonic() + pause)
+        self._explainer.want(ref, (), self._swept_at)
+        log.error("Could not reconcile %s %s; next try in %d s. %s", *ref[1:], pause, reason)
+        with lease.writing(self._term) as db:
+            trouble.note(db, ref, reason)
 
     def _changed(self, unfinished: dict[RunRef, Hashable]) -> set[RunRef]:
         stale = time.monotonic() - _REREAD_SECONDS
@@ -91,7 +109,7 @@ class Sweeper:
         found |= (existing := runs.named(db, hinted))
         audited = {ref[1:] for ref in existing if self._settings.audits(ref.dag_id)}
         for dag_id, run_id in hinted - audited:
-            with lease.writing(self._holder) as writer:
+            with lease.writing(self._term) as writer:
                 inbox.forget_run(writer, dag_id, run_id, before=now() - _ACTION_EFFECT)
         since = self._swept_at - _ACTION_EFFECT
         for touched in actions.dags_touched_by_hand(db, since):
@@ -103,10 +121,15 @@ class Sweeper:
         look_again = False
         if self._settings.audits(ref.dag_id) or ref in self._begun:
             terms = Terms(self._settings, now(), self._watching_since)
-            outcome = reconcile(ref, terms, self._holder)
+            outcome = reconcile(ref, terms, self._term)
             look_again = outcome.waiting or (outcome.is_open and ref not in unfinished)
+            self._explainer.want(ref, outcome.unexplained, self._swept_at)
             if outcome.events:
                 self._on_events()
+        if ref in self._troubled:
+            with lease.writing(self._term) as db:
+                trouble.clear(db, ref)
+            del self._troubled[ref]
         if not look_again:
             self._again.discard(ref)
         if ref in unfinished:
@@ -114,11 +137,10 @@ class Sweeper:
         else:
             self._seen.pop(ref, None)
 
-    def _report(self, started: datetime, error: str | None) -> None:
+    def _report(self, started: datetime) -> None:
         self._swept_at = started
         self.progress_at = time.monotonic()
-        if error != self._error or self.progress_at - self._reported_at > _REPORT_SECONDS:
-            # After a failure `swept_at` stays behind, so a new leader looks there again.
-            caught_up = {} if error else {"swept_at": started}
-            with lease.writing(self._holder, last_error=error, **caught_up):
-                self._reported_at, self._error = self.progress_at, error
+        if self.progress_at - self._reported_at > _REPORT_SECONDS:
+            complete_until = self._explainer.behind_since or started
+            with lease.writing(self._term, swept_at=complete_until):
+                self._reported_at = self.progress_at

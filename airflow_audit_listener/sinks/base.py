@@ -1,15 +1,29 @@
-"""What a sink is. Any exception but `Refused` means: try again later."""
+"""What a sink is. An exception from one means: try again later."""
 
 import math
+import random
 from abc import ABC, abstractmethod
-from collections.abc import Sequence
+from collections.abc import Callable, Mapping, Sequence
 from typing import NamedTuple
 
 from ..events import Event
+from ..host.secrets import describe
 
 
 class Refused(Exception):
-    """The sink will never take one of these events."""
+    """The destination blames what it was sent. A sick one does that too, so see `sift`."""
+
+
+class Unwanted(Exception):
+    """The destination has no use for this kind of data, and nobody said that it should."""
+
+
+class Receipt(NamedTuple):
+    sent: bool = False  # whether the destination has really taken something
+    refused: Mapping[int, str] = {}  # reasons, by `seq`
+
+    def __or__(self, other: "Receipt") -> "Receipt":
+        return Receipt(self.sent or other.sent, {**self.refused, **other.refused})
 
 
 class Tended(NamedTuple):
@@ -21,10 +35,9 @@ class Sink(ABC):
     page_size = 1000
     flush_interval: float = 0
     longest_back_off: float = 30
-    sends_on_delivery = True  # False if `deliver` only stores, and `tend` sends
 
     @abstractmethod
-    def deliver(self, events: Sequence[Event]) -> None:
+    def deliver(self, events: Sequence[Event]) -> Receipt:
         """Take these events, within a deadline. They may have been offered before."""
 
     @abstractmethod
@@ -37,3 +50,37 @@ class Sink(ABC):
 
     def rest(self) -> None:  # noqa: B027
         """Let go of connections."""
+
+
+Send = Callable[[Sequence[Event]], None]
+
+
+def sift(events: Sequence[Event], send: Send) -> Receipt:
+    """Send the events, and single out those that are refused while others are taken.
+
+    Where nothing is taken the destination is down, and its refusal is raised.
+    """
+    if not events:
+        return Receipt()
+    try:
+        send(events)
+        return Receipt(sent=True)
+    except Refused:
+        probes = (events[-1], events[0], random.choice(events)) if len(events) > 1 else ()
+        if not (taken := next((one for one in probes if not _halve([one], send)), None)):
+            raise
+    refused = _halve([event for event in events if event is not taken], send)
+    if len(refused) > 1:
+        send([taken])  # it may have gone down in the meantime
+    return Receipt(True, refused)
+
+
+def _halve(events: Sequence[Event], send: Send) -> dict[int, str]:
+    try:
+        send(events)
+    except Refused as refusal:
+        if len(events) == 1:
+            return {events[0].seq: describe(refusal)}
+        middle = len(events) // 2
+        return _halve(events[:middle], send) | _halve(events[middle:], send)
+    return {}

@@ -5,6 +5,7 @@ from functools import partial
 
 from .. import otlp
 from ..journal.cursors import MAIL, SNOWFLAKE
+from ..journal.lease import Term
 from ..settings import Settings
 from .base import Sink
 from .mail.sink import MailSink
@@ -13,15 +14,15 @@ from .otel import LogSink, SpanSink
 from .snowflake import SnowflakeSink
 
 
-def configured_sinks(settings: Settings, holder: str | None) -> dict[str, Callable[[], Sink]]:
-    """Builders, so that a sink with a bad setting fails alone."""
+def configured_sinks(settings: Settings, term: Term | None) -> dict[str, Callable[[], Sink]]:
+    """Builders, so that a sink with a bad setting pauses alone."""
     signals: dict[str, Callable[[], Sink]] = {
-        "traces": SpanSink,
+        "traces": partial(SpanSink, settings),
         "logs": LogSink,
-        "metrics": partial(MetricSink, settings, holder),
+        "metrics": partial(MetricSink, settings, term),
     }
     sinks = {name: build for name, build in signals.items() if otlp.is_on(name)}
-    sinks[MAIL] = partial(MailSink, settings, holder)
+    sinks[MAIL] = partial(MailSink, settings, term)
     if settings.snowflake_conn_id:
         sinks[SNOWFLAKE] = partial(SnowflakeSink, settings)
     return sinks

@@ -1,7 +1,8 @@
 """Spans and log records, built from END events with the ids that the rows show."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from datetime import datetime
+from functools import partial
 from importlib import import_module
 from importlib.util import find_spec
 from typing import Any
@@ -14,8 +15,10 @@ from opentelemetry.sdk.util.instrumentation import InstrumentationScope
 
 from .. import __version__, otlp
 from ..batching import batches
-from ..events import END, Event
-from .base import Refused, Sink
+from ..events import END, MAX_LINKS, Event
+from ..exporter import BadRequest, Exporter, NoPipeline
+from ..settings import Settings
+from .base import Receipt, Refused, Sink, Unwanted, sift
 
 SCOPE = InstrumentationScope(otlp.SCOPE, __version__)
 _MAX_BYTES = 1_000_000  # receivers commonly stop at 4 MiB
@@ -30,37 +33,53 @@ def nanoseconds(time: datetime) -> int:
     return round(time.timestamp() * 1e6) * 1000
 
 
-class _SignalSink(Sink):
+class SignalSink(Sink):
     signal: str
 
     def __init__(self) -> None:
-        self._exporter = otlp.Exporter(self.signal)
+        self._exporter = Exporter(self.signal)
 
-    def _export(self, events: list[Event], build: Any) -> None:
-        for batch in batches(events, _MAX_BYTES, _size):
-            try:
-                self._exporter.export([build(event) for event in batch])
-            except otlp.ExportError as error:
-                raise Refused(str(error)) if error.permanent else error from None
+    def _export(self, batch: Any) -> None:
+        try:
+            self._exporter.export(batch)
+        except BadRequest as error:
+            raise Refused(str(error)) from None
+        except NoPipeline as error:
+            if self.signal == "traces" or otlp.own_setting(self.signal, "ENDPOINT"):
+                raise
+            raise Unwanted(f"the collector takes no {self.signal} ({error})") from None
+
+    def _send(self, events: Iterable[Event], build: Callable[[Event], Any]) -> Receipt:
+        def send(some: Sequence[Event]) -> None:
+            for batch in batches(some, _MAX_BYTES, _size):
+                self._export(list(map(build, batch)))
+
+        return sift(list(events), send)
 
     def check(self) -> str:
-        self._exporter.export([])
+        self._export([])
         return self._exporter.description
 
 
-class SpanSink(_SignalSink):
+class SpanSink(SignalSink):
     signal = "traces"
 
-    def deliver(self, events: Sequence[Event]) -> None:
+    def __init__(self, settings: Settings) -> None:
+        settings.require("trace_parent")
+        otlp.sampled_share()
+        self._is_flat = settings.trace_parent == "run"
+        super().__init__()
+
+    def deliver(self, events: Sequence[Event]) -> Receipt:
         placed = (e for e in _ends(events) if e.context.get("parent") or e.context.get("root"))
-        self._export([event for event in placed if _is_sampled(event)], _span)
+        return self._send(filter(_is_sampled, placed), partial(_span, is_flat=self._is_flat))
 
 
-class LogSink(_SignalSink):
+class LogSink(SignalSink):
     signal = "logs"
 
-    def deliver(self, events: Sequence[Event]) -> None:
-        self._export([event for event in _ends(events) if event.error_type], _log_record)
+    def deliver(self, events: Sequence[Event]) -> Receipt:
+        return self._send((event for event in _ends(events) if event.error_type), _log_record)
 
 
 def _ends(events: Sequence[Event]) -> Iterator[Event]:
@@ -105,7 +124,7 @@ def _exception(event: Event) -> dict[str, str]:
     return {name: value for name, value in values.items() if value}
 
 
-def _span(event: Event) -> ReadableSpan:
+def _span(event: Event, *, is_flat: bool) -> ReadableSpan:
     end = nanoseconds(event.event_time)
     start = min(end, nanoseconds(event.started_at or event.event_time))
     attributes = _attributes(event)
@@ -124,7 +143,9 @@ def _span(event: Event) -> ReadableSpan:
     if event.error_type:
         status = trace.Status(trace.StatusCode.ERROR, f"{event.error_type}: {event.error_message}")
         events.append(SpanEvent("exception", _exception(event), end))
-    parent = event.context.get("parent")
+    parent, links = event.context.get("parent"), event.context.get("links", [])
+    if is_flat and (root := event.context.get("root_span", parent)) != parent:
+        parent, links = root, [[event.trace_id, parent], *links][:MAX_LINKS]
     return ReadableSpan(
         name=_name(event),
         context=_context(event.trace_id, event.span_id),
@@ -132,7 +153,7 @@ def _span(event: Event) -> ReadableSpan:
         resource=_resource(event),
         attributes=attributes,
         events=events,
-        links=[trace.Link(_context(*link)) for link in event.context.get("links", ())],
+        links=[trace.Link(_context(*link)) for link in links],
         kind=trace.SpanKind.INTERNAL if event.is_run else trace.SpanKind.CONSUMER,
         status=status,
         start_time=start,

@@ -5,19 +5,21 @@ import os
 import resource
 import sys
 import time
-from contextlib import ExitStack
+from contextlib import ExitStack, suppress
+from functools import partial
 from typing import Any
 
 from opentelemetry.trace import SpanContext, TraceFlags
 
 from .. import ids, otlp
 from ..guard import guarded
-from ..host import handover, heartbeat, hooks, operators
-from ..host.secrets import redact_data
+from ..host import config, handover, heartbeat, hooks, operators
 from ..notes import Note
+from ..settings import Paused
 from . import telemetry
 from .errors import describe_error
 from .span import AttemptSpan
+from .values import Reader
 
 log = logging.getLogger(__name__)
 
@@ -31,23 +33,27 @@ class Attempt:
         self.cleanup = ExitStack()
         self._began = time.monotonic()
         self._cpu_before = _usage()[0]
-        sampled = self.trace.sampled
-        if sampled is None:
-            sampled = otlp.is_sampled(self.trace.trace_id)
+        sampled = bool(self.trace.sampled)
+        if self.trace.sampled is None:
+            with suppress(Paused):
+                sampled = otlp.is_sampled(self.trace.trace_id)
         trace_id, span_id = int(self.trace.trace_id, 16), int(ids.span_id(self.id), 16)
         self.span = AttemptSpan(SpanContext(trace_id, span_id, False, TraceFlags(int(sampled))))
 
     def observed(self) -> dict[str, Any]:
         cpu_sec, peak_rss_mb = _usage()
-        details: dict[str, Any] = operators.touched(self.ti.task)
-        if self.facts:
-            details["facts"] = self.facts
+        reader = Reader()
+        details: dict[str, Any] = {
+            name: reader.call(partial(operators.asset_names, listed), list[str]())
+            for name, listed in operators.assets(self.ti.task).items()
+        }
+        details |= {"query_ids": operators.query_ids(self.ti.task), "facts": self.facts}
         return {
             "wall_sec": round(time.monotonic() - self._began, 3),
             "cpu_sec": round(cpu_sec - self._cpu_before, 3),
             "peak_rss_mb": round(peak_rss_mb, 1),
-            "details": redact_data(details),
-            "span": self.span.collected(),
+            "details": reader.data({name: part for name, part in details.items() if part}),
+            "span": self.span.collected(reader),
         }
 
 
@@ -62,17 +68,32 @@ def begin(ti: Any) -> None:
     global current
     if current:  # `airflow dags test` runs every attempt in one process
         current.cleanup.close()
+    _restore_failure_mail(ti)
     current = Attempt(ti)
-    current.cleanup.enter_context(telemetry.serving(current.span, ti.dag_id, ti.task_id))
+    current.cleanup.enter_context(handover.holding_the_line())
+    if not config.settings().why_not_recording:
+        current.cleanup.enter_context(telemetry.serving(current.span, ti.dag_id, ti.task_id))
 
 
 def end(ti: Any, error: BaseException | str | None) -> None:
     global current
-    _fail_open(ti)
-    attempt, current = current or Attempt(ti), None  # a template error comes before the start hook
+    if not current:  # a template error comes before the start hook
+        _restore_failure_mail(ti)
+    attempt, current = current or Attempt(ti), None
     with attempt.cleanup:
+        handover.mend_the_line()
         log.info("Audited as attempt %s in trace %s", attempt.id, attempt.trace.trace_id)
-        _hand_over(ti, Note("end", **describe_error(error), **attempt.observed()))
+        task, state = getattr(ti, "task", None), hooks.state_of(ti)
+        is_final_failure = state == "failed"
+        ours_to_mail = None
+        if is_final_failure and operators.is_muted(task):
+            ours_to_mail = operators.recipients_now(task)
+        # Whoever is not ours to mail hears from Airflow, unless we have never met this version.
+        recipients = (ours_to_mail or ()) if is_final_failure and config.IS_TESTED else None
+        known = describe_error(error) | attempt.observed()
+        note = Note("end", state=state, recipients=recipients, **known)
+        if _hand_over(ti, note) and ours_to_mail:
+            _mute_unless_mail_is_stuck(ti)
 
 
 def pause() -> None:
@@ -88,33 +109,47 @@ def pause() -> None:
     with attempt.cleanup:
         note = Note("pause", **attempt.observed())
         news = note.span or note.details.keys() - {"inlets", "outlets"}
-        # The next poke of a sensor would delete the XCom, through the backend's `purge()`.
-        if news and state in ("deferred", "awaiting_input"):
+        if news and state in ("deferred", "awaiting_input", "up_for_reschedule"):
             _hand_over(attempt.ti, note)
 
 
 @guarded
-def _fail_open(ti: Any) -> None:
-    """With no courier able to mail, Airflow sends its own mail just after this hook."""
-    task = getattr(ti, "task", None)
-    final = hooks.state_of(ti) == "failed"
-    if final and operators.is_muted(task) and not heartbeat.mail_is_working():
+def _restore_failure_mail(ti: Any) -> None:
+    """Task code and callbacks find the flag as the DAG set it, and may change it.
+
+    It goes off again only once the failure is in our hands. So any fault of ours fails open.
+    """
+    if operators.is_muted(task := getattr(ti, "task", None)):
+        operators.set_failure_mail(task, on=True)
+
+
+def _mute_unless_mail_is_stuck(ti: Any) -> None:
+    """Airflow sends its own mail just after this hook."""
+    if heartbeat.mail_is_working(ti.dag_id):
+        operators.set_failure_mail(ti.task, on=False)
+    else:
         log.warning("No audit courier is able to mail, so Airflow's own failure mail is sent")
-        operators.unmute(task)
 
 
-def _hand_over(ti: Any, note: Note) -> None:
+def _hand_over(ti: Any, note: Note) -> bool:
     try:
         if handover.TASKS_REACH_DATABASE:
-            from ..journal import inbox, migrate
+            from ..journal import inbox
 
             if hooks.runs_in_a_command(ti):  # no courier may have run here yet
+                from ..journal import migrate
+
                 migrate.upgrade()
-            inbox.put([(ti.dag_id, ti.run_id, hooks.key_of_task(ti), note)])
-        elif handover.is_safe():
-            handover.push(ti, note.encode())
+            place = (ti.dag_id, ti.run_id, hooks.key_of_task(ti))
+            inbox.put([(*place, note)])
+            if hooks.state_of(ti) == "up_for_reschedule":
+                inbox.drop_repeats(*place)
+        else:
+            handover.push(ti, note)
     except Exception as error:  # expected when the attempt was cleared or its run deleted
         log.warning("The audit row will lack this attempt's details: %s", type(error).__name__)
+        return False
+    return True
 
 
 def _usage() -> tuple[float, float]:

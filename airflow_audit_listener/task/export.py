@@ -10,16 +10,20 @@ import threading
 import time
 from collections import deque
 from collections.abc import Callable, Mapping
+from dataclasses import replace
 from typing import Any
 
 from opentelemetry import metrics, trace
 from opentelemetry.sdk.trace import Event, ReadableSpan, SpanProcessor, TracerProvider
 from opentelemetry.sdk.trace.sampling import DEFAULT_ON
+from opentelemetry.sdk.util.instrumentation import InstrumentationScope
 
 from .. import otlp
+from ..exporter import Exporter
 from ..guard import guarded
-from ..host.secrets import describe, redact, redact_data
+from ..host.secrets import describe, redact
 from ..notes import MAX_TRACEBACK
+from .values import Reader
 
 log = logging.getLogger(__name__)
 
@@ -75,8 +79,13 @@ class Exports(SpanProcessor):
 
     def finish(self) -> None:
         self._send_spans()
-        if self._reader and (data := self._reader.get_metrics_data()):
-            self._send("metrics", data)
+        # Collecting calls the callbacks of the task's observable instruments.
+        if self._reader and (data := Reader().call(self._reader.get_metrics_data, None)):
+            (own,) = data.resource_metrics
+            scopes = [_redacted_metrics(scope) for scope in own.scope_metrics]
+            self._send(
+                "metrics", replace(data, resource_metrics=[replace(own, scope_metrics=scopes)])
+            )
 
     def _send_spans(self) -> None:
         with self._sending:
@@ -95,7 +104,7 @@ class Exports(SpanProcessor):
         if self._failures >= _FAILURES:
             return False
         try:
-            otlp.Exporter(signal).export(batch, _EXPORT_SECONDS)
+            Exporter(signal).export(batch, _EXPORT_SECONDS)
         except Exception as error:
             self._failures += 1
             log.warning("The task's own %s were not exported: %s", signal, describe(error))
@@ -117,17 +126,32 @@ def _redacted(span: ReadableSpan) -> ReadableSpan:
         status=trace.Status(span.status.status_code, description and redact(description)),
         start_time=span.start_time,
         end_time=span.end_time,
-        instrumentation_scope=span.instrumentation_scope,
+        instrumentation_scope=span.instrumentation_scope and _scope(span.instrumentation_scope),
     )
 
 
+def _redacted_metrics(group: Any) -> Any:
+    def point(one: Any) -> Any:
+        exemplars = {"exemplars": ()} if hasattr(one, "exemplars") else {}  # they have attributes
+        return replace(one, attributes=_attributes(one.attributes), **exemplars)
+
+    def metric(one: Any) -> Any:
+        texts = {name: redact(getattr(one, name) or "") for name in ("name", "description", "unit")}
+        points = list(map(point, one.data.data_points))
+        return replace(one, data=replace(one.data, data_points=points), **texts)
+
+    metrics = list(map(metric, group.metrics))
+    return replace(group, scope=_scope(group.scope), metrics=metrics, schema_url="")
+
+
+def _scope(scope: InstrumentationScope) -> InstrumentationScope:
+    return InstrumentationScope(redact(scope.name), scope.version and redact(scope.version))
+
+
 def _attributes(values: Mapping[str, Any] | None) -> dict[str, Any]:
-    return {
-        redact(key, 250): redact(value, MAX_TRACEBACK, key)
-        if isinstance(value, str)
-        else redact_data(value, key)
-        for key, value in (values or {}).items()
-    }
+    reader = Reader(MAX_TRACEBACK)
+    pairs = (reader.data({key: value}) for key, value in (values or {}).items())
+    return {key: value for pair in pairs for key, value in pair.items()}
 
 
 def _size(span: ReadableSpan) -> int:

@@ -6,8 +6,8 @@ from typing import Any
 
 from opentelemetry.trace import NonRecordingSpan, SpanContext
 
-from ..host.secrets import MAX_ITEMS, redact, redact_data
 from .errors import describe_error
+from .values import MAX_ITEMS, Reader
 
 
 class AttemptSpan(NonRecordingSpan):
@@ -31,7 +31,7 @@ class AttemptSpan(NonRecordingSpan):
 
     def add_event(self, name: str, attributes: Any = None, timestamp: int | None = None) -> None:
         if len(self._events) < MAX_ITEMS:
-            self._events.append((name, timestamp or time.time_ns(), dict(attributes or {})))
+            self._events.append((name, int(timestamp or time.time_ns()), dict(attributes or {})))
 
     def record_exception(
         self,
@@ -48,8 +48,8 @@ class AttemptSpan(NonRecordingSpan):
         }
         self.add_event("exception", {**described, **(attributes or {})}, timestamp)
 
-    def collected(self) -> dict[str, Any]:
+    def collected(self, reader: Reader) -> dict[str, Any]:
         if not (self._attributes or self._events):
             return {}
-        events = [[redact(name), at, redact_data(values)] for name, at, values in self._events]
-        return {"attributes": redact_data(self._attributes), "events": events}
+        events = [[reader.text(name), at, reader.data(values)] for name, at, values in self._events]
+        return {"attributes": reader.data(self._attributes), "events": events}

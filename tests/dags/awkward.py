@@ -1,9 +1,13 @@
 """Secrets, and text that breaks careless code."""
 
 import logging
+import shelve
+import threading
+import time
+from dataclasses import dataclass
 
-from kit import Asset, get_connection, new_dag, task
-from opentelemetry import trace
+from kit import HOME, Asset, fails, get_connection, new_dag, task
+from opentelemetry import metrics, trace
 
 from airflow_audit_listener import instrument_task_context, record
 
@@ -16,7 +20,26 @@ def canary():
     return get_connection("secret").password
 
 
+@dataclass
+class Login:
+    user: str
+    password: str
+
+
 with new_dag("leaks"):
+
+    @task
+    def in_colour():
+        coloured = f"\x1b[01;31m{canary()[:9]}\x1b[m{canary()[9:]}"
+        print(f"grep found {coloured}")
+        raise ValueError(f"grep said: {coloured}")
+
+    @task
+    def in_metrics():
+        meter = metrics.get_meter(f"meter of {canary()}")
+        meter.create_counter("logins", description=canary()).add(1, {"dsn": canary()})
+        meter.create_histogram("waits").record(1, {"password": "hunter22"})
+        record(login=Login("etl", "hunter22"))
 
     @task
     def in_chain():
@@ -42,10 +65,11 @@ with new_dag("leaks"):
         with instrument_task_context() as attempt:
             attempt.set_attribute("dsn", canary())
             attempt.add_event(f"used {canary()}", {"as": canary()})
-        tracer = trace.get_tracer("leaky")
+        tracer = trace.get_tracer(f"tracer of {canary()}")
         with tracer.start_as_current_span(f"query {canary()}", attributes={"dsn": [canary()]}):
             raise RuntimeError(f"bad password {canary()}")
 
+    in_colour(), in_metrics()
     in_chain(), in_facts(), in_spans(), across_the_cut.expand(before=[980, 3980])
 
 with new_dag("d" * 240):  # Airflow 2 adds a prefix, within the same limit of 250
@@ -63,9 +87,7 @@ with new_dag("huge"):
         """Airflow logs the error before any hook, and would spend minutes on 50 MB."""
 
         def __str__(self):
-            import inspect
-
-            ours = any("airflow_audit_listener" in frame.filename for frame in inspect.stack(0)[:4])
+            ours = threading.current_thread().name.startswith("audit")
             return "z" * (50_000_000 if ours else 10)
 
     @task
@@ -77,6 +99,33 @@ with new_dag("huge"):
         ti.xcom_push(f"audit-handover-{ti.try_number}-1", '{"kind": "end", "cpu_sec": []')
 
     huge(), forges()
+
+with new_dag("unruly"):
+
+    class Slow:
+        def __str__(self):
+            time.sleep(3600)
+
+    @task
+    def exits():
+        record(rows=5)
+        exit(4)  # unlike sys.exit, it closes standard input
+
+    @task
+    def closed_fact():
+        with shelve.open(f"{HOME}/cache") as cache:
+            record(cache=cache, rows=5)
+        raise ValueError("the real error")
+
+    @task
+    def slow_fact():
+        record(thing=Slow(), rows=5)
+        raise ValueError("the real error")
+
+    exits(), closed_fact(), slow_fact()
+
+with new_dag("slash"):
+    fails("breaks")
 
 with new_dag("queries"):
     from airflow.providers.common.sql.operators.sql import SQLExecuteQueryOperator

@@ -10,6 +10,8 @@ import kit
 from deferring import Defers, StartsInTrigger
 from kit import RETRY, VERSION, BashOperator, EmptyOperator, fails, new_dag, passes, task, waits
 
+from airflow_audit_listener import record
+
 with new_dag("exits"):
 
     @task
@@ -81,7 +83,9 @@ with new_dag("deferrals"):
     def pokes():
         with (kit.HOME / "pokes").open("a") as count:
             count.write(f"{time.time()}\n")
-        return len((kit.HOME / "pokes").read_text().split()) == 3
+        number = len((kit.HOME / "pokes").read_text().split())
+        record(**{"first": True} if number == 1 else {"poke": number})
+        return number == 3
 
     pokes()
 

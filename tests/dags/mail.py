@@ -42,3 +42,25 @@ with new_dag("big_log"):
 
 with new_dag("bash"):
     BashOperator.partial(task_id="exits").expand(bash_command=["exit 3"])
+
+with new_dag("at_run_time"):
+
+    def setting(**values):
+        return lambda context: vars(context["task"]).update(values)
+
+    def breaks(task_id, **options):
+        BashOperator(task_id=task_id, bash_command="exit 1", **options)
+
+    # Airflow 2 mails before it calls a failure callback.
+    callback = "on_failure_callback" if kit.VERSION >= (3, 0) else "on_execute_callback"
+    breaks("rerouted", **{callback: setting(email=["owner@example.com"])})
+    breaks("hushed", **{callback: setting(email_on_failure=False)})
+    breaks("adopted", email=None, **{callback: setting(email="adopter@example.com")})
+    breaks("untouched")
+
+    @task
+    def in_code(ti=None):
+        ti.task.email = "Coder <coder@example.com>"
+        raise ValueError("it broke")
+
+    in_code()

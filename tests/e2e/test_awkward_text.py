@@ -4,24 +4,29 @@ import json
 
 import pytest
 from harness import oracle
+from harness.receivers import attributes_of
 from harness.site import as_data
+
+from airflow_audit_listener.host.sandbox import VERSION, wait_until
 
 CANARY = "Kx9f3b-canary-Zq7-secret"
 LONG_DAG = "d" * 240
-DAGS = ("leaks", LONG_DAG, "huge", "queries")
+DAGS = ("leaks", LONG_DAG, "huge", "queries", "unruly")
 
 
 @pytest.fixture(scope="module")
 def site(new_site):
     env = {
         "AIRFLOW_CONN_SECRET": json.dumps({"conn_type": "generic", "password": CANARY}),
+        "AIRFLOW__SCHEDULER__ALLOWED_RUN_ID_PATTERN": "^.+$",
         # The default layout makes a folder name longer than file systems allow.
         "AIRFLOW__LOGGING__LOG_FILENAME_TEMPLATE": "{{ ti.dag_id }}/{{ ti.task_id }}/"
         "{{ ti.map_index }}-{{ try_number|default(ti.try_number) }}.log",
     }
     with new_site("awkward", **env) as site:
         site.up().trigger(*DAGS)
-        site.wait_for_runs(*DAGS)
+        site.trigger("slash", run_id="a/b?c")
+        site.wait_for_runs(*DAGS, "slash")
         site.wait_for_delivery()
         yield site
 
@@ -45,7 +50,13 @@ def test_the_canary_appears_nowhere_not_even_in_part(site):
             if "audit" in line.lower()
         ],
     }
-    assert [name for name, kept in everything.items() if CANARY[:6] in str(kept)] == []
+    assert "grep said: ***" in mail.subject + mail.html
+    assert [attributes_of(point) for _, point in site.collector.points("logins")] == [
+        {"dsn": "***"}
+    ]
+    for part in (CANARY[:6], CANARY[-10:], "hunter22"):
+        found = [name for name, kept in everything.items() if part in str(kept)]
+        assert found == [], part
 
 
 def test_facts_arrive_redacted(site):
@@ -72,6 +83,25 @@ def test_awkward_text_arrives_as_text(site):
     assert "<script>" not in mail.html
     oracle.assert_snowflake_matches_airflow(site)
     oracle.assert_traces_are_connected(site.collector.spans)
+
+
+@pytest.mark.parametrize("task_id", ["closed_fact", "slow_fact", "exits"])
+def test_unruly_code_costs_neither_the_exception_nor_the_other_facts(site, task_id):
+    end = site.end_of("unruly", task_id)
+    real = "SystemExit" if task_id == "exits" else "ValueError"
+    assert real in (end.error_type if VERSION >= (3, 0) else end.error_type + end.error_message)
+    assert as_data(end.details)["facts"]["rows"] == 5
+    assert end.duration_sec < 60
+    assert (site.mailbox.native("unruly"), site.files_with("No audit courier is able")) == ([], [])
+
+
+def test_a_run_id_that_no_xcom_can_have_still_hands_over(site):
+    end = site.end_of("slash", "breaks")
+    assert (end.error_type, end.cpu_sec is not None) == ("ValueError", True)
+    assert "ValueError" in site.mailbox.about("slash")[0].subject
+    wait_until(
+        lambda: len(site.sql("SELECT 1 FROM variable")) == 1, "only the heartbeat to be left"
+    )
 
 
 def test_a_50_mb_message_is_cut_visibly(site):

@@ -1,7 +1,10 @@
 """Marks, clears and deletions through Airflow's REST API."""
 
+from datetime import UTC, datetime
+
 import pytest
 from harness import oracle
+from harness.site import utc
 
 from airflow_audit_listener.host.sandbox import VERSION, wait_until
 
@@ -64,6 +67,91 @@ def test_each_mark_on_a_finished_task_is_an_override(site):
     site.wait_for_story("mark_finished", "passes", f"{RAN}, 1 now FAILED, 1 now SUCCESS")
     assert site.end_of("mark_finished", "passes").actor == "alice"
     assert len(mails(site, "mark_finished")) == 1
+
+
+@pytest.mark.core
+def test_each_mark_on_a_finished_run_is_an_override_at_its_own_time(site):
+    site.trigger("remarked")
+    site.wait_for_runs("remarked")
+    times = [datetime.now(UTC)]
+    for state, user in (("success", "alice"), ("failed", "bob"), ("success", "bob")):
+        site.mark("remarked", state, user=user)  # faster than the courier looks
+        times.append(datetime.now(UTC))
+    wait_until(lambda: len(site.overrides("remarked")) == 3, "the marks")
+    overrides = site.overrides("remarked")
+    told = [(event.status, event.actor) for event in overrides]
+    assert told == [("SUCCESS", "alice"), ("FAILED", "bob"), ("SUCCESS", "bob")]
+    assert all(times[n] < utc(e.event_time) < times[n + 1] for n, e in enumerate(overrides))
+
+
+@pytest.mark.skipif(VERSION < (3, 4), reason="it needs 3.4's bulk requests")
+def test_bulk_requests_have_their_actors(site):
+    run = {"dag_id": "in_bulk", "dag_run_id": "r1"}
+    site.trigger("in_bulk")
+    site.wait_for_runs("in_bulk")
+    update = {"action": "update", "entities": [run | {"state": "success"}]}
+    site.api("PATCH", "/dags/~/dagRuns", {"actions": [update]}, "bob")
+    assert wait_until(lambda: site.overrides("in_bulk"), "the mark")[0].actor == "bob"
+    clears = [
+        ("/dags/~/clearDagRuns", {"dag_runs": [run]}),
+        ("/dags/in_bulk/clearPartitions", {"run_id": "r1", "clear_task_instances": True}),
+    ]
+    for ends, (path, body) in enumerate(clears, 2):
+        site.api("POST", path, body | {"dry_run": False}, "bob")
+        site.api("POST", path, body, "alice")  # a preview
+        site.wait_for_runs("in_bulk", ends=ends)
+    starts = [event for event in site.events("in_bulk") if event.phase == "START"]
+    assert [event.actor for event in starts[2:]] == ["bob"] * 4
+
+
+@pytest.mark.skipif(VERSION < (3, 4), reason="it needs 3.4's request for a group")
+def test_a_mark_on_a_group_is_a_mark_on_its_tasks_and_not_on_the_run(site):
+    site.trigger("grouped")
+    site.wait_for_story("grouped", "group.inside", "1 RUNNING")
+    path = "/dags/grouped/dagRuns/r1/taskGroupInstances/group"
+    site.api("PATCH", path, {"new_state": "failed"}, "bob")
+    site.wait_for_runs("grouped")
+    ends = [site.end_of("grouped", task_id) for task_id in ("group.inside", "after", None)]
+    told = [(end.error_type, end.actor) for end in ends]
+    assert told == [("MarkedFailed", "bob"), (None, None), ("TaskFailure", None)]
+
+
+def test_what_a_clear_sweeps_along_has_its_actor(site):
+    site.trigger("swept_along")
+    site.wait_for_runs("swept_along")
+    site.clear("swept_along", "first", user="bob", include_downstream=True)
+    site.wait_for_runs("swept_along", ends=2)
+    again = [e for e in site.events("swept_along") if (e.phase, e.try_number) == ("START", 2)]
+    assert [(event.task_id, event.actor) for event in again] == [
+        ("first", "bob"),
+        ("second", "bob"),
+    ]
+
+
+@pytest.mark.one_version
+def test_a_run_that_cannot_be_recorded_is_isolated_named_and_retried(site):
+    if site.database.kind != "postgres":
+        pytest.skip("needs a constraint on an existing table")
+    site.expected_errors.append("Could not reconcile")
+    site.sql("ALTER TABLE audit_event ADD CONSTRAINT curse CHECK (dag_id <> 'cursed')")
+    site.trigger("cursed")
+    wait_until(lambda: site.files_with("cursed r1; next try in 4 s"), "its back-off")
+    (problem,) = site.audit_json("status")["problems"]
+    assert problem.startswith("a run cannot be recorded: cursed r1: IntegrityError")
+    troubled_at = datetime.now(UTC)
+    wait_until(
+        lambda: utc(site.sql("SELECT swept_at FROM audit_lease")[0][0]) > troubled_at, "sweeps"
+    )
+    site.courier().kill()  # the next leader takes the run up too, and publishes at once
+    wait_until(lambda: site.heartbeat()[0] > troubled_at, "a heartbeat for the other DAGs")
+    assert site.heartbeat()[1] == ["cursed"]
+    site.sql("ALTER TABLE audit_event DROP CONSTRAINT curse")
+    site.wait_for_runs("cursed")
+    wait_until(lambda: not site.sql("SELECT 1 FROM audit_trouble"), "the trouble to be over")
+    assert (site.end_of("cursed", "breaks").error_type, len(mails(site, "cursed"))) == (
+        "ValueError",
+        1,
+    )
 
 
 @pytest.mark.core

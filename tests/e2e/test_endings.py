@@ -71,6 +71,13 @@ def test_errors_are_the_real_ones_where_the_task_could_tell(site):
 @pytest.mark.skipif(VERSION == (3, 0), reason="Airflow 3.0 does not retry a killed task")
 def test_a_killed_try_and_its_retry_are_two_attempts(site):
     assert site.story("exits")["sigkill_once"] == "1 RUNNING, 1 FAILED+retry, 2 RUNNING, 2 SUCCESS"
+    assert site.end_of("exits", "sigkill_once", 1).cause == site.end_of("exits", "sigkill").cause
+
+
+def test_a_kill_is_suggested_only_where_the_log_shows_one(site):
+    killed, left = site.end_of("exits", "sigkill"), site.end_of("exits", "hard_exit")
+    assert (killed.error_type, "SIGKILL" in killed.error_message) == ("Killed", True)
+    assert (left.error_type, "exit code 1" in left.error_message) == ("ProcessExited", True)
 
 
 def test_what_never_ran_has_an_end_and_no_start(site):
@@ -104,6 +111,7 @@ def test_what_each_process_of_a_deferral_recorded_is_kept(site):
     details = as_data(site.end_of("deferrals", "twice").details)
     assert details["query_ids"] == ["query-0", "query-1", "query-2"]
     assert details["facts"] == {"part_0": True, "part_1": True, "part_2": True}
+    assert as_data(site.end_of("deferrals", "pokes").details)["facts"] == {"first": True, "poke": 3}
 
 
 def test_setup_and_teardown(site):

@@ -9,7 +9,7 @@ from airflow_audit_listener.host.sandbox import wait_until
 
 SETTINGS = {
     "AIRFLOW__AUDIT__EMAIL_TO": " Lead@Example.com ;",
-    "AIRFLOW__AUDIT__EXCLUDE_DAGS": "scratch; TMP_*",
+    "AIRFLOW__AUDIT__EXCLUDE_DAGS": '"scratch; TMP_*"',
 }
 TEAM, LEAD = "team@example.com", "lead@example.com"
 
@@ -19,7 +19,7 @@ class TestOneSite:
     def site(self, new_site):
         with new_site("mail", **SETTINGS) as site:
             site.mailbox.refusals["gone@example.com"] = "550 5.1.1 No such user"
-            dags = ("forty", "audiences", "green", "site_policy", "big_log", "bash")
+            dags = ("forty", "audiences", "green", "site_policy", "big_log", "bash", "at_run_time")
             site.up()
             site.trigger(*dags, "tmp_excluded")
             site.reached("big_log")
@@ -63,6 +63,26 @@ class TestOneSite:
         wait_until(lambda: site.mailbox.native("tmp_excluded"), "Airflow's own mail")
         assert (site.events("tmp_excluded"), site.mailbox.about("tmp_excluded")) == ([], [])
 
+    def test_recipients_that_are_chosen_at_run_time_hear(self, site):
+        names = ("rerouted", "hushed", "adopted", "untouched", "in_code")
+        heard = {
+            mail.to[0]: [name for name in names if f"- {name} (" in mail.text]
+            for mail in site.mailbox.about("at_run_time")
+        }
+        assert heard == {
+            "owner@example.com": ["rerouted"],
+            "coder@example.com": ["in_code"],
+            TEAM: ["untouched"],
+            LEAD: list(names),
+        }
+        assert [mail.to for mail in site.mailbox.native("at_run_time")] == [["adopter@example.com"]]
+
+    def test_every_cause_has_its_log_tail_and_its_traceback_in_both_parts(self, site):
+        ours = [mail for mail in site.mailbox.mails if mail.subject.startswith("[Airflow]")]
+        assert [mail.subject for mail in ours if "No log" in mail.html] == []
+        for mail in ours:
+            assert ("Traceback (most" in mail.text, "Log tail of" in mail.text) == (True, True)
+
     def test_a_green_run_with_a_failed_task_is_mailed(self, site):
         (mail,) = site.mailbox.about("green", to=TEAM)
         assert "ended as a success all the same" in mail.html
@@ -93,6 +113,15 @@ class TestOneSite:
         site.mailbox.refusals.clear()
         site.audit("flush", "--replay")
         assert len(site.mailbox.about("audiences", to="gone@example.com")) == 1
+
+    def test_or_be_dismissed(self, site):
+        site.mailbox.refusals["set.by.policy@example.com"] = "550 5.1.1 No such user"
+        site.trigger("site_policy", run_id="r2")
+        wait_until(
+            lambda: site.sql("SELECT 1 FROM audit_mail WHERE state = 'refused'"), "a refusal"
+        )
+        assert site.audit("flush", "--dismiss").stdout.startswith("Dismissed 1 ")
+        assert len(site.mailbox.about("site_policy", to="set.by.policy@example.com")) == 1
 
 
 @pytest.mark.one_version

@@ -79,7 +79,11 @@ class TestWithNoScheduler:
         )
 
     def test_doctor_names_each_fault_and_its_remedy(self, site, emulator):
-        env = {"AIRFLOW__AUDIT__EMAIL_HOLD": "soon", "AIRFLOW__EMAIL__SUBJECT_TEMPLATE": "/subject"}
+        env = {
+            "AIRFLOW__AUDIT__EMAIL_HOLD": "soon",
+            "AIRFLOW__AUDIT__EMAILS_TO": "a@example.com",
+            "AIRFLOW__EMAIL__SUBJECT_TEMPLATE": "/subject",
+        }
         emulator.fault = site.collector.fault = "wrong password"
         try:
             found = site.audit_json("doctor", "--send-test-mail", "Me <me@example.com>", **env)
@@ -91,6 +95,7 @@ class TestWithNoScheduler:
         )
         assert re.match("FAILED .*UNAUTHENTICATED.*_HEADERS", checks["traces"])
         assert checks["settings"].startswith("FAILED [audit] email_hold is 'soon'")
+        assert "did you mean AIRFLOW__AUDIT__EMAIL_TO?" in checks["settings"]
         assert checks["courier"].startswith("FAILED No courier is running")
         assert checks["mail"].startswith("ok SMTP through")
         assert checks["subject of mail"].startswith("warning")
@@ -142,7 +147,22 @@ class TestWithNoScheduler:
         assert "already registered" not in listed.stdout + listed.stderr
 
 
-def test_a_bad_option_is_one_message_and_health_goes_to_airflows_metrics(new_site):
+@pytest.mark.core
+def test_dags_test_with_a_retry_and_then_again_with_the_same_run_id(new_site):
+    with new_site("retrying") as site:
+        site.prepare()
+        for _ in range(2):  # the second deletes the first run, and makes it again
+            site.run("airflow", "dags", "test", "retrying", "2024-01-01")
+            site.audit("flush")
+        ends = [e for e in site.events() if e.phase == "END"]
+        told = [(e.try_number, e.status, bool(e.will_retry), e.error_type) for e in ends]
+        once = [(1, "FAILED", True, "ValueError"), (2, "SUCCESS", False, None)]
+        assert told == 2 * [*once, (None, "SUCCESS", False, None)]
+        assert len({event.attempt_id for event in ends}) == 6
+        assert site.audit_json("verify") == []
+
+
+def test_a_bad_option_pauses_its_sink_and_health_goes_to_airflows_metrics(new_site):
     with socket.socket(type=socket.SOCK_DGRAM) as statsd:
         statsd.bind(("127.0.0.1", 0))
         statsd.settimeout(120)
@@ -158,8 +178,10 @@ def test_a_bad_option_is_one_message_and_health_goes_to_airflows_metrics(new_sit
             site.wait_for_runs("good")
             assert site.end_of("good").status == "SUCCESS"
             message = "[audit] trace_parent is 'sideways'; use upstream or run."
+            wait_until(lambda: site.sql("SELECT 1 FROM audit_sink WHERE failures > 1"), "retries")
             (file,) = site.files_with(message)
-            assert file.read_text().count(message) == 1
+            assert file.read_text().count(message) == 2  # at the start, and from the paused sink
+            assert site.collector.spans == []
             wait_until(lambda: b"airflow.audit.snowflake.pending:" in statsd.recv(9000), "a gauge")
 
 

@@ -19,7 +19,7 @@ def site(new_site):
         site.url += "/flow"
         site.env["AIRFLOW__API__BASE_URL"] = f"{site.url}/"
         site.env["AIRFLOW__CORE__EXECUTION_API_SERVER_URL"] = f"{site.url}/execution/"
-        site.mailbox.refusals["team@example.com"] = "550 mailbox at relay-7 is closed"
+        site.mailbox.refusals["team@example.com"] = "550 5.2.1 mailbox at relay-7 is closed"
         site.up().trigger("good", "bad", "busy")
         site.wait_for_runs("good", "bad", "busy")
         site.wait_for_delivery()

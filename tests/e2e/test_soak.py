@@ -1,6 +1,7 @@
 """Kills at seeded random moments, while runs keep coming."""
 
 import random
+import re
 import time
 
 import pytest
@@ -45,6 +46,6 @@ def test_no_row_is_lost_or_doubled(new_site):
         site.wait_for_delivery()
         oracle.assert_snowflake_matches_airflow(site)
         oracle.assert_traces_are_connected(site.collector.spans)
-        mailed = {mail.subject.split()[2] for mail in site.mailbox.about("busy")}
-        assert mailed == {f"{run_id}:" for run_id in runs}
+        texts = " ".join(mail.text for mail in site.mailbox.mails)  # some are in summaries
+        assert set(re.findall(r"(?:Run|- busy) (r\d+)\b", texts)) == set(runs)
         print(f"{len(runs)} runs, {len(site.events())} events, {len(site.mailbox.mails)} mails")

@@ -1,7 +1,7 @@
 import pytest
 from harness import oracle
 
-from airflow_audit_listener.host.sandbox import VERSION, wait_until
+from airflow_audit_listener.host.sandbox import wait_until
 
 
 @pytest.mark.core
@@ -20,7 +20,6 @@ def test_a_backend_that_raises_on_foreign_values_never_sees_a_hand_over(new_site
         site.wait_for_runs("busy")
         site.wait_for_delivery()
         assert site.story("busy")["work[1]"] == "1 RUNNING, 1 FAILED+retry, 2 RUNNING, 2 SUCCESS"
-        handed_over = site.end_of("busy", "first").cpu_sec is not None
-        assert handed_over == (not (3, 0) <= VERSION < (3, 4))
+        assert site.end_of("busy", "first").cpu_sec is not None
         assert "number 0 broke" in site.mailbox.about("busy")[0].html
         oracle.assert_snowflake_matches_airflow(site)

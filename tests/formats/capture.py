@@ -44,7 +44,9 @@ def stored(site):
     journal = {n: [row._asdict() for row in site.sql(f"SELECT * FROM {n}")] for (n,) in names}
     snowflake = {}
     for table in ("ops.pipeline_audit_log", "ops.pipeline_run_log"):
-        columns = {c["name"].lower(): c["type"] for c in site.warehouse.query(f"DESCRIBE TABLE {table}")}
+        columns = {
+            c["name"].lower(): c["type"] for c in site.warehouse.query(f"DESCRIBE TABLE {table}")
+        }
         texts = ", ".join(f"{name}::VARCHAR AS {name}" for name in columns)
         rows = site.warehouse.query(f"SELECT {texts} FROM {table}")
         snowflake[table] = {"columns": columns, "rows": rows}

@@ -22,10 +22,17 @@ from starlette.responses import JSONResponse, Response
 
 from airflow_audit_listener.host.sandbox import free_port, is_listening, wait_until
 
+_QUERY = "/queries/v1/query-request"
 _ERRORS = {
     "wrong password": ("/session/v1/login-request", "390100", "Incorrect username or password"),
-    "login expired": ("/queries/v1/query-request", "390114", "Authentication token has expired"),
+    "login expired": (_QUERY, "390114", "Authentication token has expired"),
 }
+# Real Snowflake gives these the SQLSTATE of bad data.
+_SICKNESSES = {"credits spent": "090073", "grant lost": "090105"}
+
+
+def _error(code, message, **data):
+    return JSONResponse({"success": False, "code": code, "message": message, "data": data})
 
 
 class Certificate:
@@ -42,6 +49,8 @@ class Emulator:
         self.fault = None
         self.faults_served = Counter()
         self.requests = Counter()
+        self.poison = None  # text that makes a row too long: the emulator checks no lengths
+        self.merges = []
         self._numbers = itertools.count()
 
     def __enter__(self):
@@ -81,16 +90,27 @@ class Emulator:
     async def _serve(self, scope, receive, send):
         fault, path = self.fault, scope["path"]
         self.requests[path] += 1
+        statement = ""
+        if path == _QUERY:
+            body = await Request(scope, receive).body()
+            receive = partial(asyncio.sleep, 0, {"type": "http.request", "body": body})
+            statement = gzip.decompress(body).decode()
+        if is_merge := "MERGE" in statement:
+            self.merges.append(json.loads(statement)["sqlText"])
         if fault in _ERRORS and path == _ERRORS[fault][0]:
-            _, code, message = _ERRORS[fault]
-            answer = JSONResponse({"success": False, "code": code, "message": message, "data": {}})
-        elif fault == "reply lost" and path == "/queries/v1/query-request":
-            request = await Request(scope, receive).body()
-            receive = partial(asyncio.sleep, 0, {"type": "http.request", "body": request})
-            if b"MERGE" not in gzip.decompress(request):
-                return await fakesnow.server.app(scope, receive, send)
+            answer = _error(*_ERRORS[fault][1:])
+        elif is_merge and fault in _SICKNESSES:
+            answer = _error(_SICKNESSES[fault], fault, sqlState="22000")
+        elif is_merge and self.poison and self.poison in statement:
+            answer = _error("100078", "String is too long", sqlState="22000")
+        elif is_merge and fault == "reply lost":
             await fakesnow.server.app(scope, receive, lambda _: asyncio.sleep(0))
             answer = Response(status_code=503)
+        elif is_merge and fault == "queued":
+            self.faults_served[fault] += 1
+            while self.fault == fault:
+                await asyncio.sleep(0.1)
+            return await fakesnow.server.app(scope, receive, send)
         elif fault in ("hung", "server error"):
             answer = Response(status_code=503)
         else:
@@ -124,9 +144,10 @@ class Database:
             "REQUESTS_CA_BUNDLE": emulator.certificate.ca_file,
         }
 
-    def query(self, statement):
+    def query(self, statement, *values):
         limits = {"network_timeout": 60, "paramstyle": "qmark"}
         login = {"user": "test", "password": "test", "schema": "PUBLIC"}
         with snowflake.connector.connect(**login, **limits, **self.params) as connection:
-            rows = connection.cursor(snowflake.connector.DictCursor).execute(statement).fetchall()
+            cursor = connection.cursor(snowflake.connector.DictCursor)
+            rows = cursor.execute(statement, values or None).fetchall()
         return [{name.lower(): value for name, value in row.items()} for row in rows]

@@ -59,3 +59,7 @@ def append(events):
             is_open = 2 * sum(event.phase == "START" for event in own) > len(own)
             store.append(db, ref, own, is_open=is_open)
         return store.read(db)
+
+
+def attempts(count, run_id="r", **fields):
+    return [e for n in range(count) for e in rows("d", run_id, "t", at(), 1, map_index=n, **fields)]

@@ -21,6 +21,8 @@ class Collector(receivers.Collector):
         self.fault = None
         self.faults_served = Counter()
         self.poison = None
+        self.signals = ("traces", "metrics", "logs")  # those that it has a pipeline for
+        self.calls = Counter()
         self.headers = {}
 
     def listen(self, server):
@@ -32,7 +34,10 @@ class Collector(receivers.Collector):
 
     def export(self, signal, body, context):
         self.headers = dict(context.invocation_metadata())
-        if self.poison and self.poison in body:
+        self.calls[signal] += 1
+        if signal not in self.signals:
+            context.abort(grpc.StatusCode.UNIMPLEMENTED, "unknown service")
+        if self.fault == "bad request" or (self.poison and self.poison in body):
             context.abort(grpc.StatusCode.INVALID_ARGUMENT, "this span is not welcome")
         if not (fault := self.fault):
             return super().export(signal, body, context)
@@ -80,12 +85,22 @@ class HttpCollector(Collector):
                 collector.headers = {name.lower(): value for name, value in self.headers.items()}
                 if self.headers["Content-Encoding"] == "gzip":
                     body = gzip.decompress(body)
-                refused = collector.poison and collector.poison in body
-                if not refused:
-                    receivers.Collector.export(collector, self.path.rpartition("/")[2], body, None)
-                self.send_response(400 if refused else 200)
-                self.send_header("Content-Length", "0")
+                signal = self.path.rpartition("/")[2]
+                collector.calls[signal] += 1
+                code = {"bad request": 400, "redirect": 302}.get(collector.fault, 200)
+                if collector.poison and collector.poison in body:
+                    code = 400
+                if signal not in collector.signals:
+                    code = 404
+                page = b"<h1>Log in</h1>" * (collector.fault == "login page")
+                if code == 200 and not page:
+                    receivers.Collector.export(collector, signal, body, None)
+                self.send_response(code)
+                self.send_header("Location", "/login")
+                self.send_header("Content-Type", "text/html" if page else "application/x-protobuf")
+                self.send_header("Content-Length", str(len(page)))
                 self.end_headers()
+                self.wfile.write(page)
 
             def log_message(self, *_):
                 pass
@@ -105,7 +120,8 @@ class Mailbox(receivers.Mailbox):
         super().__init__(**options)
         self.fault = None
         self.faults_served = Counter()
-        self.refusals = {}  # address: reply
+        self.refusals = {}  # address, or "*" for all: reply
+        self.recipients_tried = []
 
     async def handle_MAIL(self, server, session, envelope, address, options):
         if self.fault in ("wrong password", "login expired"):
@@ -115,8 +131,9 @@ class Mailbox(receivers.Mailbox):
         return "250 OK"
 
     async def handle_RCPT(self, server, session, envelope, address, options):
-        if address in self.refusals:
-            return self.refusals[address]
+        self.recipients_tried.append(address)
+        if reply := self.refusals.get(address) or self.refusals.get("*"):
+            return reply
         envelope.rcpt_tos.append(address)
         return "250 OK"
 
@@ -140,3 +157,12 @@ class Mailbox(receivers.Mailbox):
         """Airflow's own mails about this DAG."""
         theirs = [mail for mail in self.mails if mail.subject.startswith("Airflow alert")]
         return [mail for mail in theirs if dag_id in mail.subject + mail.html]
+
+
+def use_mailbox(server, monkeypatch, **env):
+    """Point this process's Airflow at the server."""
+    base = "https://airflow.example.com/x/"
+    urls = {f"AIRFLOW__{part}__BASE_URL": base for part in ("API", "WEBSERVER")}
+    host = {"AIRFLOW__SMTP__SMTP_HOST": "127.0.0.1"}
+    for name, value in (server.env | urls | host | env).items():
+        monkeypatch.setenv(name, value)

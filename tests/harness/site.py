@@ -10,6 +10,7 @@ from urllib.parse import quote
 
 import psutil
 import requests
+from cryptography.fernet import Fernet
 
 from airflow_audit_listener.guard import FAULT
 from airflow_audit_listener.host.sandbox import VERSION, Sandbox, wait_until
@@ -94,6 +95,14 @@ class Site(Sandbox):
         query = "SELECT 1 FROM variable AS v WHERE v.key = 'audit_mail_heartbeat'"
         wait_until(lambda: self.sql(query), "the courier's heartbeat")
 
+    def heartbeat(self):
+        """Its time, and the DAGs for which it does not vouch."""
+        ((value,),) = self.sql("SELECT val FROM variable AS v WHERE v.key = 'audit_mail_heartbeat'")
+        if key := self.env["AIRFLOW__CORE__FERNET_KEY"]:
+            value = Fernet(key).decrypt(value).decode()
+        time, *dag_ids = value.split()
+        return utc(time), dag_ids
+
     def prepare(self):
         self.migrate()
         self.run("airflow", "dags", "reserialize")
@@ -157,10 +166,13 @@ class Site(Sandbox):
         else:
             self.api("PATCH", run, {"state": state}, user)
 
-    def clear(self, dag_id, task_id, user="alice", dry_run=False):
+    def clear(self, dag_id, task_id, user="alice", dry_run=False, **more):
         body = {"dry_run": dry_run, "dag_run_id": "r1", "task_ids": [task_id], "only_failed": False}
         self.api(
-            "POST", f"/dags/{dag_id}/clearTaskInstances", body | {"reset_dag_runs": True}, user
+            "POST",
+            f"/dags/{dag_id}/clearTaskInstances",
+            body | {"reset_dag_runs": True} | more,
+            user,
         )
 
     def open_gate(self, name):
@@ -203,6 +215,10 @@ class Site(Sandbox):
             and event.phase != "START"
             and try_number in (None, event.try_number)
         ][-1]
+
+    def overrides(self, dag_id, task_id=None):
+        own = (event for event in self.events(dag_id) if event.task_id == task_id)
+        return [event for event in own if event.phase == "OVERRIDE"]
 
     def wait_for_story(self, dag_id, task_id, ending):
         wait_until(

@@ -1,19 +1,52 @@
 import pytest
 import sqlalchemy
+from harness.receivers import Collector, HttpCollector, Mailbox, use_mailbox
 
 
 @pytest.fixture
-def journal(database, tmp_path, monkeypatch):
-    """An empty journal, in a database of its own."""
+def empty_database(database, tmp_path, monkeypatch):
     import airflow.settings
-
-    from airflow_audit_listener.journal import migrate
 
     engine = sqlalchemy.create_engine(database.new_database(tmp_path))
     monkeypatch.setattr(airflow.settings, "engine", engine)
-    migrate.upgrade()
     yield engine
     engine.dispose()
+
+
+@pytest.fixture
+def journal(empty_database):
+    """An empty journal, beside an Airflow that has the DAG "d"."""
+    from airflow_audit_listener.journal import migrate
+
+    migrate.upgrade()
+    with empty_database.begin() as db:
+        flags = "is_stale BOOLEAN, is_active BOOLEAN, has_import_errors BOOLEAN"
+        db.exec_driver_sql(f"CREATE TABLE dag (dag_id VARCHAR(250), {flags})")
+        db.exec_driver_sql("INSERT INTO dag VALUES ('d', FALSE, TRUE, FALSE)")
+    return empty_database
+
+
+@pytest.fixture
+def term(journal):
+    from airflow_audit_listener.events import now
+    from airflow_audit_listener.journal import lease
+
+    return lease.claim("me", now())
+
+
+@pytest.fixture(params=[Collector, HttpCollector])
+def collector(request, monkeypatch):
+    with request.param() as server:
+        for name, value in server.env.items():
+            monkeypatch.setenv(name, value)
+        yield server
+
+
+@pytest.fixture
+def mailbox(monkeypatch):
+    with Mailbox() as server:
+        use_mailbox(server, monkeypatch)
+        yield server
 
 
 @pytest.fixture
@@ -21,4 +54,5 @@ def warehouse(emulator, monkeypatch):
     database = emulator.new_database()
     for name, value in database.env.items():
         monkeypatch.setenv(name, value)
-    return database
+    yield database
+    emulator.fault = emulator.poison = None

@@ -32,25 +32,75 @@ def test_settings_as_people_type_them():
 
 
 @pytest.mark.parametrize(
-    ("name", "value", "allowed"),
+    "typed",
+    ['"pii_*,Tmp"', "'pii_*'; 'tmp'", '["pii_*", "tmp"]', """'["pii_*","tmp"]'""", "[pii_*, tmp]"],
+)
+def test_quoted_values_and_json_lists(typed):
+    addresses = typed.replace("pii_*", "a@example.com").lower().replace("tmp", "b@example.com")
+    values = {
+        "exclude_dags": typed,
+        "email_to": addresses,
+        "enabled": '"False"',
+        "deployment": "'x'",
+    }
+    assert parse_settings(values.get) == Settings(
+        enabled=False,
+        exclude_dags=("pii_*", "tmp"),
+        deployment="x",
+        email_to=("a@example.com", "b@example.com"),
+    )
+
+
+def test_a_glob_may_begin_with_a_set():
+    settings = parse_settings({"exclude_dags": "[ab]_*_v[0-9]"}.get)
+    assert (settings.audits("A_x_v1"), settings.audits("c_x_v1")) == (False, True)
+
+
+@pytest.mark.parametrize(
+    ("name", "value", "allowed", "meanwhile"),
     [
-        ("enabled", "maybe", "True or False"),
-        ("email_hold", "10m", "a whole number"),
-        ("retention_days", "-1", "a whole number"),
-        ("email_to", "a@example.com, the team", "mail addresses"),
-        ("exclude_dags", '["a"]', "globs"),
+        ("email_hold", "10m", "a whole number", 99999),
+        ("email_storm_limit", "one", "a whole number", 1),
+        ("embedded_courier", "flase", "True or False", False),
+        ("email_to", "a@example.com, ops", "mail addresses, which 'ops'", ("a@example.com",)),
     ],
 )
-def test_a_bad_value_is_named_and_the_default_applies(name, value, allowed):
+def test_a_bad_value_is_named_and_sends_no_more(name, value, allowed, meanwhile):
     settings = parse_settings({name: value}.get)
-    (problem,) = settings.problems
-    assert problem.startswith(f"[audit] {name} is {value!r}; use {allowed}")
-    assert getattr(settings, name) == getattr(Settings(), name)
+    assert settings.problems[name].startswith(f"[audit] {name} is {value!r}; use {allowed}")
+    assert (getattr(settings, name), settings.why_not_recording) == (meanwhile, None)
 
 
-def test_a_bad_table_name_sends_nothing_to_the_default_table():
-    settings = parse_settings({"snowflake_conn_id": "sf", "snowflake_table": "t; DROP TABLE t"}.get)
-    assert settings.snowflake_conn_id is None
+@pytest.mark.parametrize(
+    ("name", "value"),
+    [
+        ("enabled", "maybe"),
+        ("deployment", "a\tb"),
+        ("exclude_dags", "^pii_.*$"),
+        ("exclude_dags", "[pii_*, tmp"),
+        ("exclude_dags", "pii_*|tmp"),
+    ],
+)
+def test_when_we_cannot_tell_what_to_record_nothing_is(name, value):
+    assert parse_settings({name: value}.get).why_not_recording.startswith(f"[audit] {name} is")
+
+
+def test_a_misspelt_option_is_found_with_the_nearest_real_one(monkeypatch):
+    from airflow_audit_listener.host import config
+
+    monkeypatch.setenv("AIRFLOW__AUDIT__EMAIL_TO", "a@example.com")
+    assert config.unknown_options() == {}
+    monkeypatch.setenv("AIRFLOW__AUDIT__EXLCUDE_DAG", "pii_*")
+    monkeypatch.setenv("AIRFLOW_AUDIT_ENABLED", "False")
+    config.conf.read_dict({"audit": {"retention": "3"}})
+    try:
+        assert config.unknown_options() == {
+            "AIRFLOW__AUDIT__EXLCUDE_DAG": "AIRFLOW__AUDIT__EXCLUDE_DAGS",
+            "AIRFLOW_AUDIT_ENABLED": "AIRFLOW__AUDIT__ENABLED",
+            "[audit] retention": "retention_days",
+        }
+    finally:
+        config.conf.remove_option("audit", "retention")
 
 
 def test_the_declared_defaults_are_the_real_ones_and_are_documented():

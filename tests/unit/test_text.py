@@ -1,7 +1,12 @@
 """Redaction, limits and ids."""
 
 import json
+import sys
+import threading
+from collections import namedtuple
+from dataclasses import dataclass
 from importlib import import_module
+from types import SimpleNamespace
 
 import pytest
 from hypothesis import given
@@ -9,12 +14,15 @@ from hypothesis import strategies as st
 
 from airflow_audit_listener import ids
 from airflow_audit_listener.host import secrets
-from airflow_audit_listener.host.secrets import DROPPED, redact, redact_data
+from airflow_audit_listener.host.secrets import DROPPED, redact
 from airflow_audit_listener.notes import MAX_BYTES, Note
 from airflow_audit_listener.task.errors import describe_error
-from airflow_audit_listener.text import cause_of, fit
+from airflow_audit_listener.task.values import Reader
+from airflow_audit_listener.text import cause_of, fit, one_line, without_split_words
 
 SECRET = "§ecret-§§§-value-§"
+PHRASE = "§orrect horse\n§attery"
+COLOURS = st.sampled_from(["", "\x1b[m", "\x1b[01;31m\x1b[K"])
 ANY_TEXT = st.text(st.characters(exclude_categories=(), exclude_characters="§"))
 ANY_DATA = st.recursive(
     st.none()
@@ -31,7 +39,8 @@ ANY_DATA = st.recursive(
 
 @pytest.fixture(scope="module", autouse=True)
 def _masked():
-    import_module(secrets._MASKERS[0])._secrets_masker().add_mask(SECRET)
+    for secret in (SECRET, PHRASE):
+        import_module(secrets._MASKERS[0])._secrets_masker().add_mask(secret)
 
 
 @given(ANY_TEXT, st.integers(10, 60))
@@ -54,8 +63,77 @@ def test_nor_the_edge_of_what_is_searched_when_masking_shrinks_the_text(offset):
 
 @given(ANY_DATA)
 def test_any_value_becomes_strict_json_with_no_secret(value):
-    encoded = json.dumps(redact_data(value), allow_nan=False, ensure_ascii=False).encode()
+    encoded = json.dumps(Reader().data(value), allow_nan=False, ensure_ascii=False).encode()
     assert "§".encode() not in encoded
+
+
+@given(st.lists(COLOURS, min_size=len(SECRET), max_size=len(SECRET)))
+def test_colours_do_not_hide_a_secret_from_the_masker(colours):
+    coloured = "".join(map("".join, zip(colours, SECRET, strict=True)))
+    assert redact(f"said {coloured}.") == "said ***."
+    if any(colours[1:]):  # in a log, where we do not know the secret
+        assert without_split_words(f"said {coloured} now") == "said *** now"
+
+
+def test_colours_around_whole_words_only_go():
+    assert without_split_words("1 of 2 [\x1b[31mERROR\x1b[0m in 0.1s]") == "1 of 2 [ERROR in 0.1s]"
+
+
+def test_nor_do_line_ends_or_spaces_that_we_later_tidy():
+    assert "§" not in redact(PHRASE.replace("\n", "\r\n"))
+    import_module(secrets._MASKERS[0])._secrets_masker().add_mask("§pen §esame")
+    assert one_line(redact("say §pen\n   §esame"), 100) == "say ***"
+
+
+@dataclass(slots=True)
+class Login:
+    user: str
+    password: str
+
+
+class Client:
+    def __init__(self):
+        self.api_key = "hunter22"
+
+    def __str__(self):
+        return f"etl with {self.api_key}"
+
+
+@pytest.mark.parametrize(
+    "fact",
+    [
+        Login("etl", "hunter22"),
+        namedtuple("Login", "user password")("etl", "hunter22"),
+        SimpleNamespace(inner=Login("etl", "it's hunter22"), extra={"token": "hunter22 b"}),
+        Client(),
+    ],
+)
+def test_sensitive_fields_of_an_object_are_hidden(fact):
+    shown = str(Reader().data({"fact": fact}))
+    assert ("hunter22" in shown, "etl" in shown) == (False, True)
+
+
+def test_a_value_that_hangs_raises_or_exits_costs_only_itself():
+    release = threading.Event()
+
+    def bad(name, act):
+        return type(name, (), {"__str__": lambda _: act()})()
+
+    facts = {
+        "slow": [bad("Slow", release.wait)],
+        "raises": bad("Raises", lambda: 1 / 0),
+        "exits": bad("Exits", lambda: sys.exit(1)),
+        "rows": 5,
+    }
+    try:
+        assert Reader().data(facts) == {
+            "slow": ["[unreadable Slow]"],
+            "raises": "[unreadable Raises]",
+            "exits": "[unreadable Exits]",
+            "rows": 5,
+        }
+    finally:
+        release.set()
 
 
 def test_text_that_cannot_be_redacted_is_dropped(monkeypatch):
@@ -74,7 +152,7 @@ def test_errors_that_cannot_be_printed_or_that_cause_themselves():
 
     error = Unprintable()
     error.__cause__ = error
-    assert describe_error(error)["error_message"] == DROPPED
+    assert describe_error(error)["error_message"] == "[unreadable Unprintable]"
 
 
 def test_a_hand_over_keeps_to_its_limit_and_names_what_it_cut():

@@ -4,6 +4,7 @@ from collections import defaultdict
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, field
 from datetime import datetime
+from typing import NamedTuple
 
 from sqlalchemy import func, select
 from sqlalchemy.engine import Connection
@@ -11,9 +12,10 @@ from sqlalchemy.engine import Connection
 from ...events import Event
 from ...host.logs import Tail
 from ...journal import store
+from ...journal.mails import Mail
 from ...journal.schema import event as events
 from ...settings import Settings
-from .plan import Mail, recipients_of
+from .plan import is_news, named_in
 
 MAX_CAUSES = 8
 
@@ -44,8 +46,33 @@ class Digest:
         return self.causes[0].first
 
     @property
+    def leading(self) -> Event:
+        """The first failure of the cause that has the most."""
+        return max(self.causes, key=lambda cause: len(cause.failures)).first
+
+    @property
+    def line(self) -> "Line":
+        run = self.run
+        names = (run.deployment, run.dag_id, run.run_id)
+        return Line(
+            *names, self.leading.cause or "", self.failed_tasks, run.audit_id, run.event_time
+        )
+
+    @property
     def failed_tasks(self) -> int:
         return sum(len(cause.failures) for cause in self.causes if not cause.first.is_run)
+
+
+class Line(NamedTuple):
+    """A run in a roll-up."""
+
+    deployment: str
+    dag_id: str
+    run_id: str
+    cause: str
+    failed_tasks: int
+    audit_id: str
+    event_time: datetime
 
 
 def group_by_cause(failures: Iterable[Event]) -> list[Cause]:
@@ -58,18 +85,19 @@ def group_by_cause(failures: Iterable[Event]) -> list[Cause]:
 def read(db: Connection, mail: Mail, settings: Settings) -> Digest:
     bad = events.c.status.in_(("FAILED", "UPSTREAM_FAILED")) | events.c.task_id.is_(None)
     known = store.of_run(db, mail.run_key, bad, events.c.pass_id == mail.pass_id)
-    in_range = [event for event in known if mail.first_seq <= event.seq <= mail.last_seq]
-    theirs = [event for event in in_range if mail.recipient in recipients_of(event, settings)]
-    # None are theirs if they have been taken out of `email_to` since this mail was planned.
+    news = [e for e in known if mail.first_seq <= e.seq <= mail.last_seq and is_news(e)]
+    own = [event for event in news if mail.recipient in named_in(event)]
+    # If its first event does not name them, they were in `email_to` when this mail was planned.
+    hears_all = mail.recipient in settings.email_to or own[:1] != news[:1]
+    theirs = news if hears_all else own
     causes = group_by_cause(theirs)
     for cause in causes[:MAX_CAUSES]:
         cause.blocked = _blocked(cause, known)
-        _add_history(db, cause)
     unfinished = {
         task
         for event in theirs
         for task, named in event.context.get("unfinished", {}).items()
-        if mail.recipient in (*named, *settings.email_to)
+        if hears_all or mail.recipient in named
     }
     ends = [event.status for event in known if event.is_run and event.ended_at]
     return Digest(mail, causes, sorted(unfinished), ends[-1] if ends else None)
@@ -81,7 +109,7 @@ def _blocked(cause: Cause, known: Sequence[Event]) -> list[str]:
     return list(dict.fromkeys(event.task_id for event in blocked if event.task_id))
 
 
-def _add_history(db: Connection, cause: Cause) -> None:
+def add_history(db: Connection, cause: Cause) -> None:
     """Of the cause's first task, as far back as the journal goes."""
     first = cause.first
     same = [events.c[name] == getattr(first, name) for name in ("dag_id", "task_id", "map_index")]

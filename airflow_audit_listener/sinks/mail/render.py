@@ -2,7 +2,7 @@
 
 import re
 from collections import defaultdict
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from datetime import datetime
 from typing import Any, NamedTuple
 
@@ -12,9 +12,9 @@ from ... import ids
 from ...events import Event
 from ...host import links
 from ...host.mail import Letter
+from ...journal.mails import Mail
 from ...text import fit, one_line, span_of_time
-from .digest import MAX_CAUSES, Digest
-from .plan import Mail
+from .digest import MAX_CAUSES, Digest, Line
 
 MAX_BYTES = 56_000  # both parts together; as base64 with headers that stays under 80 KB
 
@@ -26,6 +26,16 @@ class Detail(NamedTuple):
     text_bytes: int
 
 
+class Listing(NamedTuple):
+    """The most that a roll-up names."""
+
+    causes: int
+    dags: int  # of a cause
+    runs: int  # of a DAG
+    linked: bool
+
+
+_MOST_LINES = 2048
 _DETAILS = [
     Detail(MAX_CAUSES, 10, 25, 3000),
     Detail(MAX_CAUSES, 5, 12, 1500),
@@ -85,7 +95,7 @@ def _fits(bodies: tuple[str, str]) -> bool:
     return sum(len(body.encode()) + body.count("\n") for body in bodies) <= MAX_BYTES
 
 
-def _message_id(*parts: str) -> str:
+def _message_id(*parts: str | datetime) -> str:
     return f"<{ids.digest(*parts)}@airflow-audit>"
 
 
@@ -101,14 +111,14 @@ def run_letter(digest: Digest, follows: Mail | None) -> Letter:
     for detail in _DETAILS:
         if _fits(bodies := _bodies("run", digest=digest, detail=detail, follow_up=bool(follows))):
             break
-    leading = max(digest.causes, key=lambda cause: len(cause.failures)).first
+    leading = digest.leading
     what = f"{_count(digest.failed_tasks, 'task')} failed" if digest.failed_tasks else "run failed"
     error = ": ".join(filter(None, (leading.error_type, one_line(leading.error_message or "", 70))))
     subject = f"[Airflow] {one_line(run.dag_id, 70)} {one_line(_window(run), 50)}: {what} - {error}"
     # The id changes only if the content does, so a repeat is known for one and news is not.
     last = max((f for cause in digest.causes for f in cause.failures), key=lambda f: f.seq)
     headers = {
-        "Message_ID": _message_id(mail.recipient, last.audit_id),
+        "Message_ID": _message_id(mail.recipient, last.audit_id, last.event_time),
         "References": _message_id(run.deployment, run.dag_id),  # a DAG's mails form one thread
     }
     if follows and follows.message_id:
@@ -118,30 +128,34 @@ def run_letter(digest: Digest, follows: Mail | None) -> Letter:
     return _letter(mail.recipient, subject, bodies, **headers)
 
 
-def roll_up_letter(digests: Sequence[Digest], owed: int) -> tuple[Letter, int]:
-    """Also returns how many of the runs it lists. The others wait for the next roll-up."""
-    listed, linked = len(digests), True
-    while True:
-        causes = defaultdict(list)
-        for digest in digests[:listed]:
-            causes[max(digest.causes, key=lambda cause: len(cause.failures)).first.cause].append(
-                digest
-            )
-        groups = sorted(causes.items(), key=lambda group: -len(group[1]))
-        bodies = _bodies(
-            "roll_up", groups=groups, listed=listed, later=owed - listed, linked=linked
-        )
-        if _fits(bodies) or listed == 1:
+def roll_up_letter(to: str, lines: Sequence[Line], *, is_late: bool) -> Letter:
+    """One letter for any number of runs. It names as many of them as fit, and counts the rest."""
+    causes: dict[str, dict[str, list[Line]]] = defaultdict(lambda: defaultdict(list))
+    for line in lines:
+        causes[line.cause][line.dag_id].append(line)
+    groups = [(cause, sum(map(len, dags.values())), dags) for cause, dags in causes.items()]
+    groups.sort(key=lambda group: -group[1])
+    times = [line.event_time for line in lines]
+    values = {"groups": groups, "runs": len(lines), "is_late": is_late, "since": min(times)}
+    for listing in _listings(len(lines)):
+        if _fits(bodies := _bodies("roll_up", listing=listing, **values)):
             break
-        listed, linked = listed if linked else listed * 9 // 10, False
-    dags = len({digest.run.dag_id for digest in digests[:listed]})
+    dags = _count(len({line.dag_id for line in lines}), "DAG")
+    runs = _count(len(lines), "run" if is_late else "more run")
     subject = (
-        f"[Airflow] {_count(listed, 'more run')} failed in {_count(dags, 'DAG')} - {groups[0][0]}"
+        f"[Airflow] {runs} failed in {dags}{' while mail was held up' * is_late} - {groups[0][0]}"
     )
-    to = digests[0].mail.recipient
-    message_id = _message_id(to, *(digest.run.audit_id for digest in digests[:listed]))
-    thread = _message_id(digests[0].run.deployment)
-    return _letter(to, subject, bodies, Message_ID=message_id, References=thread), listed
+    message_id = _message_id(to, *(line.audit_id for line in lines), max(times))
+    thread = _message_id(lines[0].deployment)
+    return _letter(to, subject, bodies, Message_ID=message_id, References=thread)
+
+
+def _listings(runs: int) -> Iterator[Listing]:
+    most = min(runs, _MOST_LINES)
+    yield from (Listing(most, most, most, linked) for linked in (True, False))
+    yield from (Listing(most, most, 1, linked) for linked in (True, False))
+    while most := most // 2:
+        yield Listing(most, most, 1, False)
 
 
 def probe_letter(to: str) -> Letter:

@@ -1,55 +1,48 @@
 """Stores the mail that events call for, and sends it when it is due."""
 
-import logging
-import smtplib
 from collections import defaultdict
-from collections.abc import Sequence
-from functools import partial
-from typing import Any
+from collections.abc import Iterator, Sequence
+from datetime import datetime, timedelta
 
-from sqlalchemy import func, insert, select, update
+from sqlalchemy import delete, exists, select
 from sqlalchemy.engine import Connection
 
-from ...batching import BOUND_VALUES, batches
-from ...deadline import within
+from ...batching import batches
 from ...events import END, Event, now
 from ...host import logs
 from ...host.database import engine
-from ...host.mail import Letter, transport
-from ...host.secrets import describe
-from ...journal import lease, store
+from ...host.mail import Letter
+from ...journal import cursors, lease, mails, store
+from ...journal.mails import Mail
 from ...journal.schema import event as journalled
-from ...journal.schema import mail as mails
+from ...journal.schema import mail as stored
 from ...settings import Settings
-from ..base import Sink, Tended
+from ..base import Receipt, Sink, Tended
 from . import digest, plan, render
-from .digest import MAX_CAUSES, Digest
-from .plan import Mail
+from .digest import MAX_CAUSES
+from .post import Parcel, Post, check_transport
 
-log = logging.getLogger(__name__)
-
-_SEND_SECONDS = 90
 _MAILS_AT_ONCE = 25
-_RUNS_PER_ROLL_UP = 500
-_HELD_POLL_SECONDS = 5
+_POLL_SECONDS = 2
+_LATE = timedelta(minutes=2)
+_LONGEST_CATCH_UP = timedelta(minutes=30)
 
 
 class MailSink(Sink):
-    sends_on_delivery = False
-
-    def __init__(self, settings: Settings, holder: str | None) -> None:
+    def __init__(self, settings: Settings, term: lease.Term | None) -> None:
         self._settings = settings
-        self._holder = holder
-        self._deferred: dict[str, Exception] = {}
+        self._term = term
+        self._has_resumed = False
+        self._tails: dict[tuple[str, logs.Place], logs.Tail] = {}  # by pass, while its mail is due
 
-    def deliver(self, events: Sequence[Event]) -> None:
+    def deliver(self, events: Sequence[Event]) -> Receipt:
         by_run = defaultdict(list)
         for event in events:
             if plan.ends_run(event) or plan.recipients_of(event, self._settings):
                 by_run[event.run_key].append(event)
         for run_key, news in by_run.items():
-            with lease.writing(self._holder) as db:
-                owed = _read(db, mails.c.run_key == run_key)
+            with lease.writing(self._term) as db:
+                owed = mails.read(db, stored.c.run_key == run_key)
                 if not owed and not any(plan.recipients_of(e, self._settings) for e in news):
                     continue
                 ends = store.of_run(
@@ -59,133 +52,110 @@ class MailSink(Sink):
                     ended = {end.pass_id for end in ends if end.seq < event.seq}
                     plan.take(event, owed, ended, self._settings)
                 for mail in owed:
-                    _save(db, mail)
+                    mails.save(db, mail)
+        return Receipt()
 
     def tend(self, *, hurried: bool) -> Tended:
-        to_send, roll_ups = self._dispatch()
-        # Recipients who were turned away last time go last, so that they hold up no one else.
-        to_send.sort(key=lambda mail: mail.recipient in self._deferred)
-        self._deferred = {}
-        sent = False
-        for batch in batches(to_send, _MAILS_AT_ONCE):
-            for one, letter in self._compose(batch):
-                sent |= self._send(letter, [one], "sent")
-        for due in roll_ups:
-            if digests := self._digests(due[:_RUNS_PER_ROLL_UP]):
-                letter, listed = render.roll_up_letter(digests, len(due))
-                sent |= self._send(letter, [one.mail for one in digests[:listed]], "rolled_up")
-        if self._deferred:
-            raise next(iter(self._deferred.values()))
+        if not self._has_resumed:
+            self._resume()
+        sent = Post(self._term).send(self._parcels(self._dispatch(hurried=hurried)))
         with engine().connect() as db:
-            next_due = db.scalar(
-                select(func.min(mails.c.due_at)).where(mails.c.state.in_(plan.UNSENT))
-            )
-        if next_due is None:
+            unsent = mails.read(db, stored.c.state.in_(mails.TO_SEND))
+        if not (times := list(filter(None, map(plan.next_try, unsent)))):
             return Tended(sent)
-        early = (next_due - now()).total_seconds()
-        return Tended(sent, early if early > 0 else _HELD_POLL_SECONDS)
+        early = (min(times) - now()).total_seconds()
+        return Tended(sent, early if early > 0 else _POLL_SECONDS)
 
     def check(self) -> str:
-        way = transport()
-        within(_SEND_SECONDS, way.check)
-        return way.description
+        return check_transport()
 
-    def _dispatch(self) -> tuple[list[Mail], list[Sequence[Mail]]]:
+    def _resume(self) -> None:
+        """Mail that waited for `email_to` to be mended goes to the addresses that it now has."""
+        if self._settings.email_to and "email_to" not in self._settings.problems:
+            with lease.writing(self._term) as db:
+                for paused in mails.read(db, stored.c.state == mails.PAUSED):
+                    of_run = mails.read(db, stored.c.run_key == paused.run_key)
+                    for mail in plan.resume(paused, of_run, self._settings):
+                        mails.save(db, mail)
+                db.execute(delete(stored).filter_by(state=mails.PAUSED))
+        self._has_resumed = True
+
+    def _dispatch(self, *, hurried: bool) -> list[plan.Dispatch]:
         due, recent = defaultdict(list), defaultdict(list)
+        # What fell due before this term did so while nobody was leading.
+        late_before = max(now() - _LATE, self._term.began_at) if self._term else now() - _LATE
         with engine().connect() as db:
-            for mail in _read(db, mails.c.state.in_(plan.UNSENT), mails.c.due_at <= now()):
+            for mail in mails.read(db, stored.c.state.in_(mails.TO_SEND), stored.c.due_at <= now()):
                 due[mail.recipient].append(mail)
-            for mail in _read(db, mails.c.sent_at > now() - plan.STORM_WINDOW) if due else ():
+            for mail in mails.read(db, stored.c.sent_at > now() - plan.STORM_WINDOW) if due else ():
                 recent[mail.recipient].append(mail)
-        limit = self._settings.email_storm_limit
-        decided = [plan.dispatch(owed, recent[to], limit) for to, owed in due.items()]
-        if to_hold := [mail for one in decided for mail in one.hold]:
-            self._mark(to_hold, state="held")
-        return [m for one in decided for m in one.send], [
-            one.roll_up for one in decided if one.roll_up
+            more_is_late = bool(due) and self._is_catching_up(db, late_before)
+        passes = {mail.pass_id for owed in due.values() for mail in owed}
+        self._tails = {key: tail for key, tail in self._tails.items() if key[0] in passes}
+        decided = [
+            plan.dispatch(ready, recent[to], self._settings.email_storm_limit, late_before)
+            for to, owed in due.items()
+            if (ready := [one for one in owed if hurried or (plan.next_try(one) or now()) <= now()])
+            and not (more_is_late and any(plan.is_late(one, late_before) for one in ready))
         ]
+        if to_hold := [mail for one in decided for mail in one.hold]:
+            with lease.writing(self._term) as db:
+                mails.change(db, to_hold, state=mails.HELD)
+        return decided
 
-    def _digests(self, due: Sequence[Mail]) -> list[Digest]:
+    def _is_catching_up(self, db: Connection, late_before: datetime) -> bool:
+        """Whether more late mail may be on its way, and so belongs in the same summary."""
+        if not self._term or now() - self._term.began_at > _LONGEST_CATCH_UP:
+            return False
+        state = lease.read(db)
+        if not state.last_error and (state.swept_at is None or state.swept_at < late_before):
+            return True
+        unseen = journalled.c.seq > cursors.read_all(db)[cursors.MAIL].acked_seq
+        return bool(
+            db.scalar(select(exists().where(unseen, journalled.c.event_time < late_before)))
+        )
+
+    def _parcels(self, decided: list[plan.Dispatch]) -> Iterator[Parcel]:
+        """What was turned away before goes last, so that it holds up no one else."""
+        wanted = [([mail], mails.SENT) for one in decided for mail in one.send]
+        wanted += [(list(one.roll_up), mails.ROLLED_UP) for one in decided if one.roll_up]
+        wanted += [(list(one.summarise), mails.SUMMARISED) for one in decided if one.summarise]
+        wanted.sort(
+            key=lambda one: min(m.tried_at.timestamp() if m.tried_at else 0 for m in one[0])
+        )
+        for batch in batches(wanted, _MAILS_AT_ONCE):
+            letters = self._letters([covered[0] for covered, state in batch if state == mails.SENT])
+            for covered, state in batch:
+                letter = next(letters) if state == mails.SENT else self._roll_up(covered, state)
+                yield Parcel(letter, covered, state)
+
+    def _roll_up(self, covered: Sequence[Mail], state: str) -> Letter:
+        with engine().connect() as db:
+            lines = [digest.read(db, mail, self._settings).line for mail in covered]
+        return render.roll_up_letter(covered[0].recipient, lines, is_late=state == mails.SUMMARISED)
+
+    def _letters(self, due: Sequence[Mail]) -> Iterator[Letter]:
         with engine().connect() as db:
             digests = [digest.read(db, mail, self._settings) for mail in due]
-        if moot := [one.mail for one in digests if not one.causes]:
-            self._mark(moot, state="dropped", sent_at=now() - plan.STORM_WINDOW)
-        return [one for one in digests if one.causes]
-
-    def _compose(self, due: Sequence[Mail]) -> list[tuple[Mail, Letter]]:
-        digests = self._digests(due)
-        causes = [cause for one in digests for cause in one.causes[:MAX_CAUSES]]
-        ran = {
-            c.first.attempt_id: c.first for c in causes if c.first.started_at and not c.first.is_run
-        }
-        tails = logs.read_tails(list(ran.values()))
-        for cause in causes:
-            cause.tail = tails.get(cause.first.attempt_id)
-        return [(one.mail, render.run_letter(one, _first_of_thread(one.mail))) for one in digests]
-
-    def _send(self, letter: Letter, covered: Sequence[Mail], state: str) -> bool:
-        if letter.to in self._deferred:
-            return False
-        with lease.writing(self._holder):  # a leader that was frozen must not send
-            pass
-        try:
-            within(_SEND_SECONDS, partial(_send_now, letter))
-        except Exception as error:
-            if _is_about_the_server(error, letter):
-                raise
-            if _is_permanent(error, letter):
-                log.error("The mail server refused the mail to %s: %s", letter.to, describe(error))
-                self._mark(covered, state="refused", reason=f"{letter.to}: {describe(error)}")
-            else:
-                self._deferred[letter.to] = error
-            return False
-        message_id = letter.headers["Message-ID"]
-        self._mark(
-            covered, state=state, sent_at=now(), message_id=message_id, subject=letter.subject
-        )
-        return True
-
-    def _mark(self, these: Sequence[Mail], **values: object) -> None:
-        with lease.writing(self._holder) as db:
-            for ids in batches((mail.id for mail in these), BOUND_VALUES):
-                db.execute(update(mails).where(mails.c.id.in_(ids)).values(values))
+            causes = [cause for one in digests for cause in one.causes[:MAX_CAUSES]]
+            for cause in causes:
+                digest.add_history(db, cause)
+        keys = [_log_of(cause.first) for cause in causes]
+        unread = {key for key in keys if key and key not in self._tails}
+        read = logs.read_tails(list({place for _, place in unread}))
+        self._tails |= {key: read[key[1]] for key in unread}
+        for cause, key in zip(causes, keys, strict=True):
+            cause.tail = self._tails[key] if key else None
+        for one in digests:
+            yield render.run_letter(one, _first_of_thread(one.mail))
 
 
-def _send_now(letter: Letter) -> None:
-    transport().send(letter)
-
-
-def _is_about_the_server(error: Exception, letter: Letter) -> bool:
-    """Then other mails would fail too. A refused login or sender is mended, not set aside."""
-    own = isinstance(error, smtplib.SMTPRecipientsRefused | smtplib.SMTPDataError)
-    return isinstance(error, OSError) and not (own or _is_permanent(error, letter))
-
-
-def _is_permanent(error: Exception, letter: Letter) -> bool:
-    if isinstance(error, smtplib.SMTPRecipientsRefused):
-        return all(code >= 500 for code, _ in error.recipients.values())
-    if isinstance(error, smtplib.SMTPDataError):
-        return error.smtp_code >= 500
-    return isinstance(error, smtplib.SMTPNotSupportedError) and not letter.to.isascii()
+def _log_of(event: Event) -> tuple[str, logs.Place] | None:
+    place = logs.Place(*(getattr(event, name) for name in logs.Place._fields))
+    return (event.pass_id, place) if event.started_at and not event.is_run else None
 
 
 def _first_of_thread(mail: Mail) -> Mail | None:
-    same = [mails.c[name] == getattr(mail, name) for name in ("run_key", "pass_id", "recipient")]
+    same = [stored.c[name] == getattr(mail, name) for name in ("run_key", "pass_id", "recipient")]
     with engine().connect() as db:
-        return next(iter(_read(db, *same, mails.c.state == "sent")), None)
-
-
-def _read(db: Connection, *where: Any) -> list[Mail]:
-    return [
-        Mail(**row)
-        for row in db.execute(select(mails).where(*where).order_by(mails.c.id)).mappings()
-    ]
-
-
-def _save(db: Connection, mail: Mail) -> None:
-    values = {name: value for name, value in vars(mail).items() if name != "id"}
-    db.execute(
-        update(mails).filter_by(id=mail.id).values(values)
-        if mail.id
-        else insert(mails).values(values)
-    )
+        return next(iter(mails.read(db, *same, stored.c.state == mails.SENT)), None)
