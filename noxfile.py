@@ -65,6 +65,8 @@ def matrix(session, airflow):
     install(session, airflow=airflow)
     older = () if airflow == LATEST else ("-k", "not one_version")
     pytest(session, "--database=postgres", *older)
+    if airflow == MINORS[0]:  # only there can a run that is made again get its old ids
+        session.run("pytest", "-q", "--database=sqlite", "-k", "with_the_same_run_id")
 
 
 @nox.session

@@ -7,7 +7,7 @@ from typing import TYPE_CHECKING, Any
 if TYPE_CHECKING:
     from .task.api import get_meter, get_tracer, instrument_task, instrument_task_context, record
 
-__version__ = "0.1.0"
+__version__ = "0.2.0"
 __all__ = ["get_meter", "get_tracer", "instrument_task", "instrument_task_context", "record"]
 
 

@@ -5,7 +5,7 @@ For a failure with no hand-over, it is what the task's log says.
 
 import json
 import math
-from dataclasses import dataclass, field, replace
+from dataclasses import dataclass, field
 from typing import Any, Literal
 
 from .addresses import parse_addresses
@@ -16,6 +16,7 @@ MAX_BYTES = 32_000
 MAX_MESSAGE = 4_000
 MAX_TRACEBACK = 8_000
 MAX_RECIPIENTS = 50
+_SLACK = 100  # for what cutting adds
 _TEXT_LIMITS = {
     "error_type": 250,
     "error_message": MAX_MESSAGE,
@@ -41,17 +42,23 @@ class Note:
 
     def encode(self) -> str:
         """JSON of at most MAX_BYTES. The bulkiest parts give way, and `details.cut` names them."""
-        note = self
-        while len((encoded := _json(vars(note))).encode()) > MAX_BYTES:
-            parts = {**note.details, "span": note.span, "traceback": note.traceback}
-            cut = parts.pop("cut", [])
-            bulkiest = max(parts, key=lambda name: len(_json(parts[name])))
-            parts[bulkiest] = None
-            span, trace = parts.pop("span"), parts.pop("traceback")
-            details = {name: part for name, part in parts.items() if part is not None}
-            details["cut"] = [*cut, bulkiest]
-            note = replace(note, details=details, span=span or {}, traceback=trace)
-        return encoded
+        if (excess := len((encoded := _json(vars(self))).encode()) - MAX_BYTES) <= 0:
+            return encoded
+        values = vars(self) | {"details": (details := {**self.details, "cut": []})}
+        facts = details["facts"] = dict(details.get("facts", {}))
+        parts = [(values, "span"), (values, "traceback"), *((facts, name) for name in facts)]
+        parts += [(details, name) for name in details.keys() - {"facts", "cut"}]
+        for size, holder, name in sorted(
+            ((len(_json(holder[name]).encode()), holder, name) for holder, name in parts),
+            key=lambda part: -part[0],
+        ):
+            del holder[name]
+            details["cut"].append(name)
+            if (excess := excess - size) < -_SLACK:
+                break
+        if not facts:
+            del details["facts"]
+        return _json({"span": {}, "traceback": None} | values)
 
     @property
     def topics(self) -> str:

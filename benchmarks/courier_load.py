@@ -108,6 +108,35 @@ def one_huge_run(new_site):
         )
 
 
+def many_timeouts(new_site):
+    """One run, in which the scheduler has failed every attempt for want of a heartbeat."""
+    steps = (
+        "UPDATE task_instance SET state = 'failed', pid = 1, start_date = now(), end_date = now(), updated_at = now()",
+        """INSERT INTO log (dttm, event, dag_id, run_id, task_id, map_index, try_number, extra)
+            SELECT end_date, 'heartbeat timeout', dag_id, run_id, task_id, region_index, 1, 'No heartbeat' FROM task_instance""",
+        "UPDATE dag_run SET state = 'failed', end_date = now(), updated_at = now()",
+        "ANALYZE",
+    )
+    for attempts in (10_000, 20_000, 100_000):
+        with new_site(OTEL_SDK_DISABLED="true", AIRFLOW__AUDIT__SNOWFLAKE_CONN_ID="") as site:
+            site.prepare()
+            courier = start_courier(site)
+            courier.suspend()
+            add_runs(site, "lost-", 1, attempts)
+            for step in steps:
+                site.sql(step)
+            cpu = sum(courier.cpu_times()[:2])
+            courier.resume()
+            ended = "SELECT 1 FROM audit_run WHERE NOT is_open"
+            wait_until(lambda: site.sql(ended), "the run's END", 900)  # noqa: B023
+            taken = sum(courier.cpu_times()[:2]) - cpu
+            causes = site.sql("SELECT error_type, COUNT(*) FROM audit_event GROUP BY 1")
+            assert dict(causes)["HeartbeatTimeout"] == attempts, causes
+            print(
+                f"{attempts:,} timeouts: {taken:.1f} CPU seconds, {footprint(courier)}", flush=True
+            )
+
+
 def idle(new_site):
     scanned = "SELECT SUM(seq_tup_read + idx_tup_fetch) FROM pg_stat_user_tables WHERE relname IN ('dag_run', 'task_instance')"
     with new_site() as site:

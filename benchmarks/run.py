@@ -23,6 +23,7 @@ BENCHMARKS = {
     "makespan": task_cost.makespan,
     "runs": courier_load.many_runs,
     "mapped": courier_load.one_huge_run,
+    "timeouts": courier_load.many_timeouts,
     "idle": courier_load.idle,
     "drain": journal_size.drain,
     "answers": journal_size.answers,

@@ -52,10 +52,19 @@ _CLEAR_EFFECT = timedelta(seconds=30)
 _BY_HAND = log.c.event.in_(sorted(_RUN_MARKS | _TASK_MARKS | _CLEARS | _UNADDRESSED))
 _BY_HAND &= log.c.try_number.is_(None)
 _TOUCHED = select(log.c.dag_id).where(_BY_HAND, log.c.dttm >= bindparam("since")).distinct()
+_SPANS_RUNS = or_(
+    log.c.run_id.is_(None),
+    *(
+        log.c.extra.like(f'%{way}": {yes}%')
+        for way in ("past", "future")
+        for yes in ("true", '"true')
+    ),
+)
 _OF_RUN = select(log).where(
     log.c.dttm >= bindparam("since"),
     log.c.dag_id.in_([bindparam("dag"), _ANY_DAG]),
-    or_(_BY_HAND, log.c.event.in_(sorted(_KILLS)) & (log.c.run_id == bindparam("run"))),
+    or_(_BY_HAND, log.c.event.in_(sorted(_KILLS))),
+    or_(log.c.run_id == bindparam("run"), _BY_HAND & _SPANS_RUNS),
 )
 
 Request = dict[str, Any]
@@ -98,7 +107,7 @@ def _by_hand(db: Connection, row: Any, run: Run, attempts: Sequence[Attempt]) ->
     request = {k: v for k, v in logged.items() if v} | json.loads(row.extra or "{}")
     if _changes_nothing(row.event, request):
         return
-    for one in _for_each_run(request):
+    for one in _for_run(request, run.ref.run_id):
         if one["dag_id"] != run.ref.dag_id or not _may_reach(db, one, row.dttm, run):
             continue
         state = one.get("new_state") or one.get("state")
@@ -132,14 +141,15 @@ def _changes_nothing(event: str, request: Request) -> bool:
     return _is_set(request, "dry_run", default=event in _DRY_BY_DEFAULT)
 
 
-def _for_each_run(request: Request) -> list[Request]:
-    """A bulk request as several plain ones."""
+def _for_run(request: Request, run_id: str) -> list[Request]:
+    """The plain requests that a bulk one holds for this run id."""
     if "actions" in request:
         updates = (one for one in request["actions"] if one["action"] == "update")
         entities = [entity for update in updates for entity in update["entities"]]
     else:
         entities = request.get("dag_runs") or [{}]
-    return [request | {name: value for name, value in one.items() if value} for one in entities]
+    own = (one for one in entities if one.get("dag_run_id", run_id) == run_id)
+    return [request | {name: value for name, value in one.items() if value} for one in own]
 
 
 def _may_reach(db: Connection, request: Request, at: datetime, run: Run) -> bool:

@@ -72,7 +72,7 @@ def holding_the_line() -> Iterator[None]:
 
 
 def mend_the_line() -> None:
-    if _spare_line is not None and sys.stdin.closed:
+    if _spare_line is not None:
         try:
             os.fstat(0)
         except OSError:

@@ -24,6 +24,7 @@ T = TypeVar("T")
 
 MAX_ITEMS = 100
 _MAX_DEPTH = 4
+_ITEMS_IN_ALL = 30_000  # more than fit in a hand-over
 _SECONDS_EACH = 1
 _SECONDS_IN_ALL = 3
 _COLLECTIONS = (list, tuple, set, frozenset)
@@ -38,11 +39,12 @@ _SHOWN_FIELD = re.compile(
 
 
 class Reader:
-    """Its values share one allowance of time."""
+    """Its values share one allowance of time and of items."""
 
     def __init__(self, max_bytes: int = MAX_VALUE) -> None:
         self._max_bytes = max_bytes
         self._seconds_left: float = _SECONDS_IN_ALL
+        self._items_left = _ITEMS_IN_ALL
 
     def call(self, read: Callable[[], T], otherwise: T) -> T:
         if self._seconds_left <= 0:
@@ -69,8 +71,9 @@ class Reader:
             return value if redact(value) == str(value) else "***"
         if not isinstance(value, (dict, *_COLLECTIONS)):
             return redact(value, self._max_bytes)
-        if depth >= _MAX_DEPTH:
+        if depth >= _MAX_DEPTH or self._items_left <= 0:
             return CUT
+        self._items_left -= min(len(value), MAX_ITEMS)
         more = len(value) > MAX_ITEMS
         if not isinstance(value, dict):
             items = list(islice(value, MAX_ITEMS))

@@ -6,8 +6,10 @@ from datetime import UTC, datetime
 import pytest
 from harness import oracle
 from harness.databases import find_program
+from harness.site import utc
 
 from airflow_audit_listener.host.sandbox import wait_until
+from airflow_audit_listener.reconciler.ledger import HINT_PATIENCE
 
 OFF = {"AIRFLOW__AUDIT__ENABLED": "False"}
 
@@ -49,6 +51,8 @@ def test_failures_from_a_time_off_have_their_exceptions_and_are_one_summary(site
     fail(site, "bad", "off1", "off2", "off3")
     site.kill("scheduler")
     site.start_scheduler()
+    ended_at = utc(site.sql("SELECT MAX(end_date) FROM dag_run")[0][0])
+    wait_until(lambda: datetime.now(UTC) > ended_at + HINT_PATIENCE, "no hint to be expected")
     site.mailbox.mails.clear()
     site.audit("flush")
     ends = [e for e in site.events("bad") if e.task_id and e.phase == "END" and "off" in e.run_id]

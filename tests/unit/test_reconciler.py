@@ -18,6 +18,7 @@ from airflow_audit_listener.facts import (
     Trace,
 )
 from airflow_audit_listener.notes import Note
+from airflow_audit_listener.reconciler import blame
 from airflow_audit_listener.reconciler.compare import compare
 from airflow_audit_listener.reconciler.ledger import Terms
 from airflow_audit_listener.settings import Settings
@@ -300,3 +301,14 @@ def test_each_mark_is_one_override_at_its_own_time_whatever_else_is_done(steps, 
     )
     phases = Counter((event.attempt_id, event.phase) for event in events)
     assert {phases[e.attempt_id, phase] for e in events for phase in ("START", "END")} == {1}
+
+
+def test_each_timeout_is_compared_only_with_its_own_attempt(monkeypatch):
+    compared, led_to = [], blame.led_to
+    monkeypatch.setattr(blame, "led_to", lambda *args: compared.append(1) or led_to(*args))
+    kill = Action(kind="kill", at=at(2), task_id="t0", error_type="HeartbeatTimeout")
+    failed = [attempt(outcome="failed", map_index=index) for index in range(500)]
+    kills = [replace(kill, map_index=index) for index in range(500)]
+    events = look([], 20, failed, notes={}, actions=kills).events
+    assert Counter(event.error_type for event in events)["HeartbeatTimeout"] == 500
+    assert 500 <= len(compared) <= 5 * 500

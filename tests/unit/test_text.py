@@ -136,6 +136,13 @@ def test_a_value_that_hangs_raises_or_exits_costs_only_itself():
         release.set()
 
 
+def test_a_vast_fact_is_cut_and_the_others_are_kept():
+    vast = []
+    vast += [vast] * 100
+    data = Reader().data({"vast": vast, "rows": 5})
+    assert (str(data).count("[cut]") < 40_000, data["rows"]) == (True, 5)
+
+
 def test_text_that_cannot_be_redacted_is_dropped(monkeypatch):
     monkeypatch.setattr(secrets, "_MASKERS", ["airflow.no_such_masker"])
     assert redact(SECRET) == DROPPED
@@ -156,11 +163,12 @@ def test_errors_that_cannot_be_printed_or_that_cause_themselves():
 
 
 def test_a_hand_over_keeps_to_its_limit_and_names_what_it_cut():
-    facts = {str(number): "😀" * 250 for number in range(100)}
+    facts = {str(number): "😀" * 250 for number in range(99)} | {"rows": 5}
     note = Note("end", error_message='"' * 4000, details={"facts": facts, "query_ids": ["q"]})
     assert len(note.encode().encode()) <= MAX_BYTES
     decoded = Note.decode(note.encode())
-    assert decoded.details == {"query_ids": ["q"], "cut": ["facts"]}
+    assert (decoded.details["query_ids"], decoded.details["facts"]["rows"]) == (["q"], 5)
+    assert {*decoded.details["facts"], *decoded.details["cut"]} == set(facts)
     assert decoded.error_message == note.error_message
 
 
