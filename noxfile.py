@@ -53,9 +53,9 @@ def types(session):
 
 @nox.session
 def tests(session):
-    """Unit tests, the demo and the core scenarios, on SQLite. It needs no server."""
+    """Unit tests, the demo and the main job, on SQLite. It needs no server."""
     install(session)
-    pytest(session, "-k", "unit or core or demo_shows")
+    pytest(session, "-k", "unit or main_job or demo_shows")
 
 
 @nox.session

@@ -20,6 +20,7 @@ from .delivery import Delivery
 log = logging.getLogger(__name__)
 
 _RENEW_SECONDS = 4
+_STAND_IN_SECONDS = 0.5  # someone waits for it to see their request
 _BUSY_SWEEP_SECONDS = 1
 _IDLE_SWEEP_SECONDS = 2
 _REST_PER_WORK = 40  # a large run is reread less often, to leave the scheduler its cores
@@ -62,7 +63,7 @@ class Leader:
         for target in work:
             threading.Thread(target=target, daemon=True).start()
         try:
-            while not stop.wait(_RENEW_SECONDS):
+            while not stop.wait(_STAND_IN_SECONDS if self._standing_in else _RENEW_SECONDS):
                 self._renew()
         except lease.LeaseLost:
             log.warning("Another audit courier has taken over")

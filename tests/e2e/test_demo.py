@@ -27,6 +27,7 @@ def test_the_demo_shows_rows_traces_and_mail_and_ignores_the_users_settings(tmp_
 
 
 @pytest.mark.one_version
+@pytest.mark.breadth
 def test_ctrl_c_cleans_up(tmp_path):
     env = os.environ | {"TMPDIR": str(tmp_path)}
     with subprocess.Popen(COMMAND, env=env, stdout=subprocess.PIPE, text=True) as demo:

@@ -125,6 +125,7 @@ class TestOneSite:
 
 
 @pytest.mark.one_version
+@pytest.mark.breadth
 def test_with_the_plugin_off_forty_failures_are_forty_mails(new_site):
     with new_site("mail", AIRFLOW__AUDIT__ENABLED="false") as site:
         site.up().trigger("forty")
@@ -134,6 +135,7 @@ def test_with_the_plugin_off_forty_failures_are_forty_mails(new_site):
 
 
 @pytest.mark.one_version
+@pytest.mark.breadth
 def test_a_long_run_is_mailed_early_and_followed_up_only_if_more_failed(new_site):
     with new_site("mail", AIRFLOW__AUDIT__EMAIL_HOLD="2") as site:
         site.up()
@@ -176,6 +178,7 @@ def test_muting_fails_open_with_no_courier_and_with_a_stopped_one(new_site):
         wait_until(lambda: len(site.mailbox.native("bad")) == 2, "Airflow's mail again")
 
 
+@pytest.mark.breadth
 def test_a_storm_is_rolled_up_and_a_custom_backend_carries_it(new_site):
     env = {
         "AIRFLOW__AUDIT__EMAIL_STORM_LIMIT": "2",

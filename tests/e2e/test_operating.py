@@ -147,7 +147,6 @@ class TestWithNoScheduler:
         assert "already registered" not in listed.stdout + listed.stderr
 
 
-@pytest.mark.core
 def test_dags_test_with_a_retry_and_then_again_with_the_same_run_id(new_site):
     with new_site("retrying") as site:
         site.prepare()
@@ -186,6 +185,7 @@ def test_a_bad_option_pauses_its_sink_and_health_goes_to_airflows_metrics(new_si
 
 
 @pytest.mark.one_version
+@pytest.mark.breadth
 def test_on_a_newer_airflow_with_other_tables_we_say_so_once_and_step_aside(new_site):
     with new_site("simple") as site:
         site.prepare()
@@ -201,6 +201,7 @@ def test_on_a_newer_airflow_with_other_tables_we_say_so_once_and_step_aside(new_
 
 
 @pytest.mark.one_version
+@pytest.mark.breadth
 class TestOnPostgres:
     @pytest.fixture(autouse=True)
     def _only_there(self, request):

@@ -171,6 +171,7 @@ class TestCrashes:
         site.kill(name)
 
 
+@pytest.mark.breadth
 def test_the_courier_rides_out_a_restart_of_the_database(new_site, database):
     if database.kind == "sqlite":
         pytest.skip("SQLite has no server")

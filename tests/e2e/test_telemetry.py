@@ -152,6 +152,7 @@ def run_short(site):
 
 
 @pytest.mark.one_version
+@pytest.mark.breadth
 def test_http_with_headers_gzip_a_flat_trace_and_one_signal_elsewhere_over_tls(new_site, emulator):
     with HttpCollector() as http, Collector(emulator.certificate) as tls:
         env = http.env | {
@@ -177,6 +178,7 @@ def test_http_with_headers_gzip_a_flat_trace_and_one_signal_elsewhere_over_tls(n
 
 
 @pytest.mark.one_version
+@pytest.mark.breadth
 def test_the_sampler_keeps_or_drops_whole_runs_and_never_rows(new_site):
     env = {"OTEL_TRACES_SAMPLER": "parentbased_traceidratio", "OTEL_TRACES_SAMPLER_ARG": "0.5"}
     with new_site("traced", **env) as site:
@@ -191,6 +193,7 @@ def test_the_sampler_keeps_or_drops_whole_runs_and_never_rows(new_site):
         oracle.assert_snowflake_matches_airflow(site)
 
 
+@pytest.mark.breadth
 def test_with_airflows_own_tracing_on_a_run_is_still_one_trace_with_one_root(new_site):
     with HttpCollector() as http:
         env = http.env | {"AIRFLOW__TRACES__OTEL_ON": "True", "OTEL_BSP_SCHEDULE_DELAY": "500"}
