@@ -33,6 +33,7 @@ class Note:
     error_site: str | None = None
     traceback: str | None = None
     wall_sec: float | None = None
+    made_at: float | None = None  # in seconds since 1970
     cpu_sec: float | None = None
     peak_rss_mb: float | None = None
     details: dict[str, Any] = field(default_factory=dict)
@@ -84,8 +85,10 @@ class Note:
             values: dict[str, Any] = {}
             for name, limit in _TEXT_LIMITS.items():
                 values[name] = fit(data[name], limit) if data[name] else None
-            for name in ("wall_sec", "cpu_sec", "peak_rss_mb"):
-                values[name] = None if data[name] is None else _storable(float(data[name]))
+            for name in ("wall_sec", "made_at", "cpu_sec", "peak_rss_mb"):
+                values[name] = None if data.get(name) is None else _storable(float(data[name]))
+            if not all(0 <= (values[name] or 0) < 1e10 for name in ("wall_sec", "made_at")):
+                return None
             for name in ("details", "span"):
                 values[name] = _storable(dict(data[name]))
             if data.get("state") in ("success", "failed", "skipped"):

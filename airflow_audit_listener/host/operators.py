@@ -4,10 +4,11 @@ from typing import Any
 
 from ..addresses import parse_addresses
 from ..notes import MAX_RECIPIENTS
-from .config import IS_TESTED, flag, multi_team
+from .config import IS_TESTED, VERSION, flag, multi_team
 
 # In `default_args`, the one place for our data that reaches the serialized DAG on every version.
 MUTED = "audit_muted_task_ids"
+_LEFT_ON = "audit_mail_left_on"
 _HIDDEN = "_audit_end_from_trigger"
 
 
@@ -35,16 +36,33 @@ def mute(task: Any) -> None:
         wanted = flag("email", "default_email_on_failure", True)
     if wanted and not (_is_mapped(task) and _expands_mail_arguments(task)):
         task.dag.default_args.setdefault(MUTED, []).append(task.task_id)
-        _set(task, "email_on_failure", False)
         _set(task, "email_on_retry", False)
+        if _is_parsed_to_be_run(task):
+            task.dag.default_args[_LEFT_ON] = task.task_id
+        else:
+            _set(task, "email_on_failure", False)
+
+
+def _is_parsed_to_be_run(task: Any) -> bool:
+    """Airflow 2 calls some of a task's code before our start hook, which is then too late."""
+    if VERSION >= (3, 0):
+        return False
+    from airflow.utils.dag_parsing_context import get_parsing_context
+
+    return bool(get_parsing_context() == (task.dag_id, task.task_id))
 
 
 def is_muted(task: Any) -> bool:
     return task is not None and task.task_id in task.dag.default_args.get(MUTED, ())
 
 
-def set_failure_mail(task: Any, *, on: bool) -> None:
-    _set(task, "email_on_failure", on)
+def restore_failure_mail(task: Any) -> None:
+    if is_muted(task) and task.dag.default_args.get(_LEFT_ON) != task.task_id:
+        _set(task, "email_on_failure", True)
+
+
+def stop_failure_mail(task: Any) -> None:
+    _set(task, "email_on_failure", False)
 
 
 def recipients_now(task: Any) -> tuple[str, ...] | None:

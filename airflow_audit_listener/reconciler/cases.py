@@ -3,7 +3,7 @@
 from collections import defaultdict
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
-from datetime import datetime, timedelta
+from datetime import UTC, datetime, timedelta
 
 from .. import ids
 from ..facts import Attempt, RunView
@@ -41,7 +41,7 @@ def match(view: RunView, ledger: Ledger) -> Iterator[Case]:
     earlier_starts: dict[object, set[datetime | None]] = defaultdict(set)
     for attempt in view.attempts:
         notes = view.notes.get(attempt.note_key, ())
-        attempt = _with_start(attempt, notes)
+        attempt = _with_times(attempt, notes)
         place = (attempt.task_id, attempt.map_index, attempt.try_number)
         # Without an id on both sides (Airflow 2, or an upgrade from it) the place alone decides.
         same = (
@@ -67,10 +67,13 @@ def match(view: RunView, ledger: Ledger) -> Iterator[Case]:
         yield latest[position]
 
 
-def _with_start(attempt: Attempt, notes: Sequence[Note]) -> Attempt:
-    """Airflow 2 stores no start under `dags test`, so it is counted back from the end."""
-    seconds = next((note.wall_sec for note in notes if note.kind == "end"), None)
-    if attempt.started_at or not attempt.ended_at or seconds is None or not 0 <= seconds < 1e8:
+def _with_times(attempt: Attempt, notes: Sequence[Note]) -> Attempt:
+    """Under `dags test`, Airflow 2 stores no start, and no time at all of a try that it retries."""
+    own = next((note for note in reversed(notes) if note.kind == "end"), None)
+    if attempt.started_at or not attempt.outcome or not own or own.wall_sec is None:
         return attempt
-    started_at = attempt.ended_at - timedelta(seconds=seconds)
-    return replace(attempt, started_at=started_at, had_process=True)
+    ended_at = attempt.ended_at or (
+        datetime.fromtimestamp(own.made_at, UTC) if own.made_at else None
+    )
+    started_at = ended_at and ended_at - timedelta(seconds=own.wall_sec)
+    return replace(attempt, started_at=started_at, ended_at=ended_at, had_process=bool(ended_at))

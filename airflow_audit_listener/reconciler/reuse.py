@@ -19,10 +19,17 @@ def split(view: RunView, known: Sequence[Event]) -> tuple[Sequence[Event], Seque
     """The events of earlier runs with these ids, and those of this run."""
     if not (view.run.id_may_be_reused and (born := born_at(view.run, view.attempts))):
         return (), known
-    seen_at = {}  # of each attempt, a time that Airflow would still show if it had that attempt
+    forgotten = {
+        (one.task_id, one.map_index, one.try_number)
+        for one in view.attempts
+        if not (one.current or one.ended_at)
+    }
+    seen_at = {}  # of each attempt and pass, a time that this run could not be younger than
     for event in known:
         is_its_end = event.phase == END and event.status != "REMOVED"
-        if not event.is_run and (is_its_end or event.attempt_id not in seen_at):
+        is_its_start = not event.is_run and event.attempt_id not in seen_at
+        place = (event.task_id, event.map_index, event.try_number)
+        if (is_its_end or is_its_start) and place not in forgotten:
             seen_at[event.attempt_id] = event
     passes = {event.pass_id for event in seen_at.values() if event.event_time < born}
     passes -= {event.pass_id for event in seen_at.values() if event.event_time >= born}

@@ -50,6 +50,7 @@ class Attempt:
         details |= {"query_ids": operators.query_ids(self.ti.task), "facts": self.facts}
         return {
             "wall_sec": round(time.monotonic() - self._began, 3),
+            "made_at": time.time(),
             "cpu_sec": round(cpu_sec - self._cpu_before, 3),
             "peak_rss_mb": round(peak_rss_mb, 1),
             "details": reader.data({name: part for name, part in details.items() if part}),
@@ -119,14 +120,13 @@ def _restore_failure_mail(ti: Any) -> None:
 
     It goes off again only once the failure is in our hands. So any fault of ours fails open.
     """
-    if operators.is_muted(task := getattr(ti, "task", None)):
-        operators.set_failure_mail(task, on=True)
+    operators.restore_failure_mail(getattr(ti, "task", None))
 
 
 def _mute_unless_mail_is_stuck(ti: Any) -> None:
     """Airflow sends its own mail just after this hook."""
     if heartbeat.mail_is_working(ti.dag_id):
-        operators.set_failure_mail(ti.task, on=False)
+        operators.stop_failure_mail(ti.task)
     else:
         log.warning("No audit courier is able to mail, so Airflow's own failure mail is sent")
 

@@ -157,6 +157,7 @@ def test_dags_test_with_a_retry_and_then_again_with_the_same_run_id(new_site):
         told = [(e.try_number, e.status, bool(e.will_retry), e.error_type) for e in ends]
         once = [(1, "FAILED", True, "ValueError"), (2, "SUCCESS", False, None)]
         assert told == 2 * [*once, (None, "SUCCESS", False, None)]
+        assert all(event.started_at for event in ends)
         assert len({event.attempt_id for event in ends}) == 6
         assert site.audit_json("verify") == []
 

@@ -60,6 +60,8 @@ class Site(Sandbox):
             "AIRFLOW__WORKERS__SOCKET_CLEANUP_TIMEOUT": "3",
             **env,
         }
+        if VERSION < (3, 0) and database.kind == "sqlite":
+            self.env["AIRFLOW__CORE__EXECUTOR"] = "SequentialExecutor"
         if VERSION == (3, 0):  # its default template fails to render, so it would send no mail
             (home / "alert.html").write_text("{{ ti.dag_id }}: {{ exception_html }}")
             self.env["AIRFLOW__EMAIL__HTML_CONTENT_TEMPLATE"] = str(home / "alert.html")

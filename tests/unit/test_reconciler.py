@@ -220,6 +220,14 @@ def test_a_mark_that_was_logged_but_did_not_take_effect_is_no_override():
     assert look(known, 9, [attempt(changed_at=at(7))], actions=[mark]).events == []
 
 
+def test_a_try_that_airflow_forgot_does_not_make_its_run_look_new():
+    known, run = [], replace(RUN, id_may_be_reused=True)
+    look(known, 9, [attempt(outcome="failed", retrying=True)], run)
+    forgotten = attempt(20, None, "failed", retrying=True, current=False, started_at=None)
+    look(known, 30, [forgotten, attempt(20, 21, try_number=2)], run)
+    assert [event.status for event in known if event.is_run] == ["RUNNING"]
+
+
 class Model:
     """A run with one task, as Airflow keeps it while people mark, clear and delete."""
 
