@@ -26,18 +26,20 @@ def read(db: Connection, ref: RunRef) -> list[Stored]:
     return [] if handover.TASKS_REACH_DATABASE else _variables(db, ref) + _xcoms(db, ref)
 
 
-def _of(ref: RunRef) -> Any:
-    return (live.c.dag_id == ref.dag_id) & (live.c.run_id == ref.run_id)
+def _of(table: Any, ref: RunRef) -> Any:
+    return (table.c.dag_id == ref.dag_id) & (table.c.run_id == ref.run_id)
 
 
 def _xcoms(db: Connection, ref: RunRef) -> list[Stored]:
     ours = select(xcom.c.key, xcom.c.value).where(xcom.c.key.startswith(handover.KEY_PREFIX))
     if ONE_TABLE_OF_TRIES:
         query = ours.add_columns(live.c.id, live.c.task_id, live.c.region_index)
-        query = query.join_from(live, xcom, xcom.c.task_instance_id == live.c.id).where(_of(ref))
+        query = query.join_from(live, xcom, xcom.c.task_instance_id == live.c.id).where(
+            _of(live, ref)
+        )
     else:
         query = ours.add_columns(null(), xcom.c.task_id, xcom.c.map_index)
-        query = query.where(xcom.c.dag_run_id == ref.id)
+        query = query.where(_of(xcom, ref))
     return [
         Stored(attempt_key(airflow_id, task_id, map_index, handover.try_of(key)), value, key)
         for key, value, airflow_id, task_id, map_index in db.execute(query.order_by(xcom.c.key))
@@ -65,7 +67,7 @@ def remove(db: Connection, ref: RunRef, spent: Sequence[Stored]) -> None:
         db.execute(delete(variable).where(variable.c.key.in_(keys)))
     for keys in batches((one.key for one in spent if not one.is_variable), BOUND_VALUES):
         if ONE_TABLE_OF_TRIES:
-            of_run = xcom.c.task_instance_id.in_(select(live.c.id).where(_of(ref)))
+            of_run = xcom.c.task_instance_id.in_(select(live.c.id).where(_of(live, ref)))
         else:
-            of_run = xcom.c.dag_run_id == ref.id
+            of_run = _of(xcom, ref)
         db.execute(delete(xcom).where(of_run, xcom.c.key.in_(keys)))

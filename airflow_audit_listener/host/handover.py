@@ -27,13 +27,14 @@ _spare_line: int | None = None
 def push(ti: Any, note: Note) -> None:
     from airflow.sdk.execution_time import comms, task_runner
 
-    next_poke_deletes_it = state_of(ti) == "up_for_reschedule"
-    if _backend_ignores_it() and not (next_poke_deletes_it or _BREAKS_A_URL.search(ti.run_id)):
+    is_poke = state_of(ti) == "up_for_reschedule"
+    next_start_deletes_it = is_poke or (state_of(ti) == "up_for_retry" and VERSION < (3, 4))
+    if _backend_ignores_it() and not (next_start_deletes_it or _BREAKS_A_URL.search(ti.run_id)):
         key = f"{KEY_PREFIX}{ti.try_number}-{time.time_ns()}"
         task_runner._xcom_push_to_db(ti, key, note.encode())
         return
     # A poke that has nothing new to name replaces the one before, so they do not pile up.
-    serial = note.topics if next_poke_deletes_it else time.time_ns()
+    serial = note.topics if is_poke else time.time_ns()
     key = f"{variable_prefix(ti.dag_id, ti.run_id)}0{key_of_task(ti)}-{serial}"
     about = "On its way to the audit journal, which then deletes it."
     answer = task_runner.SUPERVISOR_COMMS.send(

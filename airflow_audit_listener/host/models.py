@@ -54,4 +54,4 @@ else:
     task_instance = _table("taskinstance", "TaskInstance", ATTEMPT_COLUMNS)
     history = _table("taskinstancehistory", "TaskInstanceHistory", ATTEMPT_COLUMNS)
     if VERSION >= (3, 0):
-        xcom = _table("xcom", "XComModel", "dag_run_id task_id map_index key value")
+        xcom = _table("xcom", "XComModel", "dag_id run_id task_id map_index key value")
