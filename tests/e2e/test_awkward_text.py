@@ -90,7 +90,7 @@ def test_unruly_code_costs_neither_the_exception_nor_the_other_facts(site, task_
     end = site.end_of("unruly", task_id)
     real = "SystemExit" if task_id == "exits" else "ValueError"
     assert real in (end.error_type if VERSION >= (3, 0) else end.error_type + end.error_message)
-    if task_id != "exits" or not (3, 0) <= VERSION < (3, 3):  # there `exit()` skips every hook
+    if task_id != "exits" or not (3, 0) <= VERSION < (3, 2):  # there `exit()` skips every hook
         assert as_data(end.details)["facts"]["rows"] == 5
     assert end.duration_sec < 60
     assert (site.mailbox.native("unruly"), site.files_with("No audit courier is able")) == ([], [])
