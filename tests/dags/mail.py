@@ -46,7 +46,10 @@ with new_dag("bash"):
 with new_dag("at_run_time"):
 
     def setting(**values):
-        return lambda context: vars(context["task"]).update(values)
+        def change(context):  # on Airflow 3.0, context["task"] is not the one that runs
+            vars(context["ti"].task if kit.VERSION == (3, 0) else context["task"]).update(values)
+
+        return change
 
     def breaks(task_id, **options):
         BashOperator(task_id=task_id, bash_command="exit 1", **options)
