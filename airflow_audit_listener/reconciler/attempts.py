@@ -48,9 +48,8 @@ class Attempts:
         if not case.note("hint") and self._hook_may_speak(case):
             return True
         entry = self._ledger.attempts.get(case.id)
-        if needs_log := blame.needs_log(
-            self._view, case, entry.first.started_at if entry else None
-        ):
+        started_at = entry.first.started_at if entry else None
+        if needs_log := blame.needs_log(self._view, case, started_at):
             self.unexplained.append(case.attempt)
         return needs_log
 
