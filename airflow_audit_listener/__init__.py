@@ -5,7 +5,7 @@ from importlib import import_module
 from typing import TYPE_CHECKING, Any
 
 if TYPE_CHECKING:
-    from .task.api import get_meter, get_tracer, instrument_task, instrument_task_context, record
+    from .capture.api import get_meter, get_tracer, instrument_task, instrument_task_context, record
 
 __version__ = "0.2.0"
 __all__ = ["get_meter", "get_tracer", "instrument_task", "instrument_task_context", "record"]
@@ -14,4 +14,4 @@ __all__ = ["get_meter", "get_tracer", "instrument_task", "instrument_task_contex
 def __getattr__(name: str) -> Any:
     if name not in __all__:
         raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
-    return getattr(import_module(f"{__name__}.task.api"), name)
+    return getattr(import_module(f"{__name__}.capture.api"), name)

@@ -4,13 +4,13 @@ from typing import Any
 
 import pluggy
 
-from . import hints
+from .capture import hints, task
 from .courier import supervisor
-from .guard import guarded
-from .host import config, hooks
+from .host import config
+from .host.runtime import hooks
 from .host.secrets import redact
-from .notes import MAX_MESSAGE, Note
-from .task import attempt
+from .model.notes import MAX_MESSAGE, Note
+from .plumbing.guard import guarded
 
 hookimpl = pluggy.HookimplMarker("airflow")
 
@@ -26,7 +26,7 @@ def on_starting(component: object) -> None:
 @hookimpl
 @guarded
 def before_stopping(component: object) -> None:
-    attempt.pause()
+    task.pause()
     supervisor.stop()
 
 
@@ -34,7 +34,7 @@ def before_stopping(component: object) -> None:
 @guarded
 def on_task_instance_running(task_instance: Any) -> None:
     if config.settings().audits(task_instance.dag_id):
-        attempt.begin(task_instance)
+        task.begin(task_instance)
 
 
 @hookimpl
@@ -74,10 +74,10 @@ def on_dag_run_failed(dag_run: Any, msg: str) -> None:
 
 
 def _task_ended(ti: Any, error: BaseException | str | None = None) -> None:
-    if not (attempt.is_current(ti) or hooks.is_own_process(ti, error)):
+    if not (task.is_current(ti) or hooks.is_own_process(ti, error)):
         _hint(ti, hooks.key_of_task(ti), error)
     elif config.settings().audits(ti.dag_id):
-        attempt.end(ti, error)
+        task.end(ti, error)
 
 
 def _hint(about: Any, key: str, text: object) -> None:

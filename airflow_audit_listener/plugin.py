@@ -3,8 +3,9 @@
 from typing import Any, ClassVar
 
 from . import listener
-from .host import config, links
+from .host import config
 from .host.plugins import AirflowPlugin
+from .host.runtime import links
 
 _ENABLED = config.settings().enabled
 _PAGES = {"nav": "/", "dag": "/dags/{DAG_ID}", "dag_run": "/dags/{DAG_ID}/runs/{RUN_ID}"}

@@ -10,15 +10,16 @@ from typing import Any
 
 import pluggy
 
-from .guard import guarded
-from .settings import Settings
+from .model.settings import Settings
+from .plumbing.guard import guarded
 
 hookimpl = pluggy.HookimplMarker("airflow.policy")
 
 
 @functools.cache
 def _host() -> tuple[Settings, ModuleType]:
-    from .host import config, operators
+    from .host import config
+    from .host.runtime import operators
 
     return config.settings(), operators
 

@@ -3,7 +3,7 @@
 from typing import Any
 
 from . import __version__
-from .settings import OPTIONS
+from .model.settings import OPTIONS
 
 
 def get_provider_info() -> dict[str, Any]:

@@ -7,9 +7,9 @@ import psutil
 from harness.site import utc
 from task_cost import read_probe
 
-from airflow_audit_listener.host.handover import KEY_PREFIX
-from airflow_audit_listener.host.sandbox import wait_until
-from airflow_audit_listener.notes import Note
+from airflow_audit_listener.demo.sandbox import wait_until
+from airflow_audit_listener.host.runtime.handover import KEY_PREFIX
+from airflow_audit_listener.model.notes import Note
 
 LAG = """
     SELECT phase, ROUND(AVG(EXTRACT(EPOCH FROM loaded_at - event_time)), 1)::float,

@@ -7,7 +7,7 @@ from statistics import median
 import requests
 from courier_load import add_runs, start_courier
 
-from airflow_audit_listener.host.sandbox import wait_until
+from airflow_audit_listener.demo.sandbox import wait_until
 from airflow_audit_listener.reports.catalog import REPORTS
 
 SIZES = (100_000, 1_000_000)

@@ -11,7 +11,7 @@ from statistics import median
 import psutil
 from harness.receivers import HttpCollector
 
-from airflow_audit_listener.host.sandbox import wait_until
+from airflow_audit_listener.demo.sandbox import wait_until
 
 OFF = {"AIRFLOW__AUDIT__ENABLED": "False"}
 DEFAULT_FLUSH = {"AIRFLOW__AUDIT__SNOWFLAKE_FLUSH_INTERVAL": "900"}

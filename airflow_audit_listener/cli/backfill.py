@@ -4,11 +4,11 @@ from argparse import Namespace
 from rich.console import Console
 from rich.progress import track
 
-from ..events import now
-from ..host import runs
 from ..host.config import settings
-from ..host.database import engine
+from ..host.tables import runs
+from ..host.tables.database import engine
 from ..journal import lease, migrate, store
+from ..model.events import now
 from ..reconciler.ledger import Terms
 from ..reconciler.run import reconcile
 from ..reconciler.sweep import watched_from

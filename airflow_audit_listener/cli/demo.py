@@ -11,7 +11,7 @@ from pathlib import Path
 from tempfile import TemporaryDirectory, mkdtemp
 from typing import Any
 
-from ..host.sandbox import Sandbox, wait_until
+from ..demo.sandbox import Sandbox, wait_until
 from . import output
 
 _DAGS = ("sales_etl", "regional_export")

@@ -3,13 +3,14 @@ from collections.abc import Callable, Iterator
 from functools import partial
 
 from .. import listener, policy
-from ..addresses import parse_addresses
-from ..deadline import within
-from ..host import config, links, mail, plugins
-from ..host.database import engine
+from ..host import config, plugins
+from ..host.runtime import links, mail
 from ..host.secrets import describe
+from ..host.tables.database import engine
 from ..journal import lease, migrate
-from ..settings import Paused
+from ..model.addresses import parse_addresses
+from ..model.settings import Paused
+from ..plumbing.deadline import within
 from ..sinks.base import Sink, Unwanted
 from ..sinks.choose import configured_sinks
 from ..sinks.mail.render import probe_letter

@@ -10,10 +10,10 @@ from sqlalchemy.engine import Connection
 
 from ..courier.leader import Leader
 from ..courier.main import holder_name
-from ..events import now
 from ..host.config import settings
-from ..host.database import engine
+from ..host.tables.database import engine
 from ..journal import cursors, health, lease, migrate
+from ..model.events import now
 from ..sinks.choose import configured_sinks
 
 

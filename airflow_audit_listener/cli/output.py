@@ -11,7 +11,7 @@ from rich.console import Console
 from rich.table import Table
 from rich.text import Text
 
-from ..text import one_line
+from ..plumbing.text import one_line
 
 WIDTH = 100
 _HEADINGS = {"map_index": "map", "try_number": "try"}

@@ -2,9 +2,9 @@ import sys
 from argparse import Namespace
 from datetime import timedelta
 
-from ..events import now
 from ..host.config import settings
 from ..journal import cursors, lease, migrate, retention
+from ..model.events import now
 
 
 def run(args: Namespace) -> int:

@@ -3,8 +3,8 @@ from argparse import Namespace
 
 from ..host.config import settings
 from ..reports import views
-from ..sinks.snowflake import SnowflakeSink
-from ..warehouse import Warehouse
+from ..sinks.snowflake.sink import SnowflakeSink
+from ..sinks.snowflake.tables import Warehouse
 
 
 def run(args: Namespace) -> int:

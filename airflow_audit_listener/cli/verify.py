@@ -5,16 +5,16 @@ from datetime import datetime, timedelta
 
 from sqlalchemy import select
 
-from ..events import Event, now
-from ..host import runs
 from ..host.config import settings
-from ..host.database import engine
+from ..host.tables import runs
+from ..host.tables.database import engine
 from ..journal import cursors, lease, migrate, store
 from ..journal.schema import event as events
 from ..journal.schema import set_aside
+from ..model.events import Event, now
 from ..reconciler.ledger import Terms
 from ..reconciler.run import plan
-from ..sinks.snowflake import SnowflakeSink
+from ..sinks.snowflake.sink import SnowflakeSink
 from . import output
 
 _ON_ITS_WAY = timedelta(seconds=30)

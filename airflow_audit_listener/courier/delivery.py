@@ -13,11 +13,11 @@ from tenacity import (
     wait_random_exponential,
 )
 
-from ..events import Event, now
-from ..host.database import engine
 from ..host.secrets import describe
+from ..host.tables.database import engine
 from ..journal import cursors, lease, store
-from ..settings import Paused
+from ..model.events import Event, now
+from ..model.settings import Paused
 from ..sinks.base import Receipt, Refused, Sink, Unwanted
 
 log = logging.getLogger(__name__)

@@ -7,13 +7,13 @@ from datetime import timedelta
 from functools import partial
 from typing import NoReturn
 
-from ..events import now
-from ..host import heartbeat, stats
-from ..host.database import engine
+from ..host.runtime import heartbeat, stats
 from ..host.secrets import describe
+from ..host.tables.database import engine
 from ..journal import cursors, health, lease, retention
+from ..model.events import now
+from ..model.settings import Paused, Settings
 from ..reconciler.sweep import Sweeper
-from ..settings import Paused, Settings
 from ..sinks.choose import configured_sinks
 from .delivery import Delivery
 

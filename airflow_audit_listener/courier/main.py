@@ -18,10 +18,10 @@ from tenacity import (
     wait_exponential_jitter,
 )
 
-from ..events import now
 from ..host import config
 from ..host.secrets import describe
 from ..journal import lease, migrate
+from ..model.events import now
 from .supervisor import EXIT_UNSUPPORTED
 
 log = logging.getLogger("airflow_audit_listener.courier")

@@ -8,8 +8,8 @@ import threading
 import time
 from contextlib import suppress
 
-from ..guard import guarded
 from ..host import config
+from ..plumbing.guard import guarded
 
 log = logging.getLogger(__name__)
 

@@ -15,7 +15,7 @@ from opentelemetry.proto.collector.logs.v1.logs_service_pb2 import ExportLogsSer
 from opentelemetry.proto.collector.metrics.v1.metrics_service_pb2 import ExportMetricsServiceRequest
 from opentelemetry.proto.collector.trace.v1.trace_service_pb2 import ExportTraceServiceRequest
 
-from ..host.sandbox import free_port
+from .sandbox import free_port
 
 _SERVICES: dict[str, tuple[str, Any]] = {
     "traces": ("trace.v1.TraceService", ExportTraceServiceRequest),

@@ -10,7 +10,7 @@ from difflib import get_close_matches
 import airflow
 from airflow.configuration import conf
 
-from ..settings import OPTIONS, Settings, parse_settings
+from ..model.settings import OPTIONS, Settings, parse_settings
 
 VERSION_TEXT: str = airflow.__version__
 VERSION = tuple(int(part) for part in re.findall(r"\d+", VERSION_TEXT)[:2])

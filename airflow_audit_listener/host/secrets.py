@@ -4,7 +4,7 @@ import re
 import sys
 from importlib import import_module
 
-from ..text import CUT, cleaned, fit
+from ..plumbing.text import CUT, cleaned, fit
 from .config import VERSION
 
 DROPPED = "[dropped: could not be redacted]"

@@ -5,8 +5,8 @@ from datetime import datetime
 from types import SimpleNamespace
 from typing import Any
 
-from ..facts import Trace
-from ..ids import digest
+from ..model.ids import digest
+from ..model.snapshots import Trace
 from .config import VERSION, native_tracing, settings
 
 _TRACEPARENT = re.compile(r"\w\w-([0-9a-f]{32})-([0-9a-f]{16})-([0-9a-f]{2})")

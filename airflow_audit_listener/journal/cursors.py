@@ -6,7 +6,7 @@ from typing import Any
 from sqlalchemy import delete, insert, select, update
 from sqlalchemy.engine import Connection
 
-from ..events import Event
+from ..model.events import Event
 from . import mails, store
 from .schema import event, mail, set_aside, sink
 

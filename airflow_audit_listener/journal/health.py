@@ -7,7 +7,7 @@ from typing import Any
 from sqlalchemy import func, select
 from sqlalchemy.engine import Connection
 
-from ..events import now
+from ..model.events import now
 from . import cursors, lease, mails, store, trouble
 from .schema import event, mail, set_aside
 

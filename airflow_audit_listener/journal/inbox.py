@@ -7,11 +7,11 @@ from typing import Any
 from sqlalchemy import delete, insert, select
 from sqlalchemy.engine import Connection
 
-from ..batching import BOUND_VALUES, batches
-from ..events import now
-from ..facts import RunRef
-from ..host.database import engine
-from ..notes import Note
+from ..host.tables.database import engine
+from ..model.events import now
+from ..model.notes import Note
+from ..model.snapshots import RunRef
+from ..plumbing.batching import BOUND_VALUES, batches
 from .schema import inbox
 
 _RUNS = select(inbox.c.dag_id, inbox.c.run_id).distinct()

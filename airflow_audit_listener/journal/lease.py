@@ -8,8 +8,8 @@ from typing import Any, NamedTuple
 from sqlalchemy import func, literal, or_, select, text, update
 from sqlalchemy.engine import Connection
 
-from ..events import now
-from ..host.database import UtcDateTime, engine
+from ..host.tables.database import UtcDateTime, engine
+from ..model.events import now
 from .schema import lease
 
 LENGTH = timedelta(seconds=20)

@@ -8,7 +8,7 @@ from typing import Any
 from sqlalchemy import insert, select, update
 from sqlalchemy.engine import Connection
 
-from ..batching import BOUND_VALUES, batches
+from ..plumbing.batching import BOUND_VALUES, batches
 from .schema import mail
 
 PENDING = "pending"

@@ -15,7 +15,7 @@ from sqlalchemy import (
     false,
 )
 
-from ..host.database import SCHEMA, UtcDateTime
+from ..host.tables.database import SCHEMA, UtcDateTime
 
 metadata = MetaData(schema=SCHEMA)
 _Serial = BigInteger().with_variant(Integer(), "sqlite")

@@ -8,10 +8,10 @@ from typing import Any
 from sqlalchemy import func, insert, select, update
 from sqlalchemy.engine import Connection
 
-from .. import ids
-from ..batching import batches
-from ..events import Event, now
-from ..facts import RunRef
+from ..model import ids
+from ..model.events import Event, now
+from ..model.snapshots import RunRef
+from ..plumbing.batching import batches
 from .schema import event, lease, run
 
 _FIELDS = [field.name for field in fields(Event)]

@@ -3,7 +3,7 @@
 from sqlalchemy import delete, insert, select
 from sqlalchemy.engine import Connection
 
-from ..facts import RunRef
+from ..model.snapshots import RunRef
 from .schema import trouble
 from .store import run_key
 

@@ -5,9 +5,9 @@ from dataclasses import replace
 from datetime import datetime
 from typing import Any
 
-from ..events import END, OVERRIDE, START, Event, seconds_between
-from ..facts import Action, Attempt, RunView
-from ..notes import Note
+from ..model.events import END, OVERRIDE, START, Event, seconds_between
+from ..model.notes import Note
+from ..model.snapshots import Action, Attempt, RunView
 from . import blame, marks
 from .cases import Case, match
 from .ledger import HINT_PATIENCE, Ledger

@@ -4,7 +4,7 @@ from collections.abc import Callable, Sequence
 from datetime import datetime, timedelta
 from typing import NamedTuple
 
-from ..facts import Action, Attempt, RunView
+from ..model.snapshots import Action, Attempt, RunView
 from .cases import Case
 
 # An action is logged just before it takes effect. Clocks differ a little between hosts.

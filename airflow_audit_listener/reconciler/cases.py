@@ -5,9 +5,9 @@ from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
 from datetime import UTC, datetime, timedelta
 
-from .. import ids
-from ..facts import Attempt, RunView
-from ..notes import Note
+from ..model import ids
+from ..model.notes import Note
+from ..model.snapshots import Attempt, RunView
 from .ledger import Ledger
 
 

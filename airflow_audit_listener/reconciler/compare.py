@@ -3,8 +3,8 @@
 from collections.abc import Sequence
 from typing import NamedTuple
 
-from ..events import Event
-from ..facts import Attempt, RunView
+from ..model.events import Event
+from ..model.snapshots import Attempt, RunView
 from . import passes, reuse
 from .attempts import Attempts, close_deleted
 from .ledger import Ledger, Terms

@@ -6,11 +6,11 @@ from collections.abc import Sequence
 from datetime import datetime
 from itertools import islice
 
-from ..facts import Attempt, RunRef
-from ..host import logs
+from ..host.runtime import logs
 from ..host.secrets import describe
 from ..journal import inbox
-from ..notes import Note
+from ..model.notes import Note
+from ..model.snapshots import Attempt, RunRef
 
 log = logging.getLogger(__name__)
 

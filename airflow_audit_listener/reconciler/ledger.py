@@ -5,11 +5,11 @@ from dataclasses import dataclass, field, replace
 from datetime import datetime, timedelta
 from typing import Any
 
-from .. import ids
-from ..events import OVERRIDE, START, Event, seconds_between
-from ..facts import Run
-from ..settings import Settings
-from ..text import cause_of
+from ..model import ids
+from ..model.events import OVERRIDE, START, Event, seconds_between
+from ..model.settings import Settings
+from ..model.snapshots import Run
+from ..plumbing.text import cause_of
 
 HINT_PATIENCE = timedelta(seconds=3)  # hints are stored a moment after their hook
 

@@ -8,8 +8,8 @@ from functools import cached_property
 from operator import attrgetter
 from typing import Any, NamedTuple
 
-from ..events import MAX_LINKS, Event
-from ..facts import RunView, Shape
+from ..model.events import MAX_LINKS, Event
+from ..model.snapshots import RunView, Shape
 from .cases import Case
 from .ledger import Ledger
 

@@ -5,7 +5,7 @@ from dataclasses import replace
 from datetime import datetime
 from itertools import groupby
 
-from ..facts import Action, RunView
+from ..model.snapshots import Action, RunView
 from . import blame
 from .cases import Case
 from .ledger import Entry

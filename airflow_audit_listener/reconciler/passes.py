@@ -4,9 +4,9 @@ from dataclasses import replace
 from datetime import datetime
 from typing import Any
 
-from .. import ids
-from ..events import END, OVERRIDE, START, Event, seconds_between
-from ..facts import Action, RunView
+from ..model import ids
+from ..model.events import END, OVERRIDE, START, Event, seconds_between
+from ..model.snapshots import Action, RunView
 from . import blame, marks
 from .ledger import HINT_PATIENCE, Ledger
 

@@ -3,8 +3,8 @@
 from collections.abc import Sequence
 from datetime import datetime
 
-from ..events import END, Event
-from ..facts import Attempt, Run, RunView
+from ..model.events import END, Event
+from ..model.snapshots import Attempt, Run, RunView
 
 
 def born_at(run: Run, attempts: Sequence[Attempt]) -> datetime | None:

@@ -10,11 +10,11 @@ from sqlalchemy.engine import Connection
 from sqlalchemy.exc import IntegrityError
 from tenacity import retry, retry_if_exception_type, stop_after_attempt
 
-from ..facts import Attempt, Run, RunRef, RunView
-from ..host import actions, attempts, handed_over, runs, shapes
-from ..host.database import engine
+from ..host.tables import actions, attempts, dags, handovers, runs
+from ..host.tables.database import engine
 from ..journal import inbox, lease, store
-from ..notes import Note
+from ..model.notes import Note
+from ..model.snapshots import Attempt, Run, RunRef, RunView
 from . import reuse
 from .compare import Outcome, compare
 from .ledger import Terms
@@ -28,7 +28,7 @@ class Plan(NamedTuple):
     outcome: Outcome
     was_open: bool
     spent_inbox_ids: list[int]
-    spent_handovers: list[handed_over.Stored]
+    spent_handovers: list[handovers.Stored]
 
 
 def plan(ref: RunRef, terms: Terms) -> Plan:
@@ -39,11 +39,11 @@ def plan(ref: RunRef, terms: Terms) -> Plan:
         run = runs.read(db, ref)
         # Attempts before notes: a hand-over that precedes its attempt's commit is then seen.
         found = attempts.read(db, run) if run else []
-        handovers = handed_over.read(db, ref)
+        handed_over = handovers.read(db, ref)
         rows = inbox.read(db, ref) if run else []
         born = run and reuse.born_at(run, found)
         own = [row for row in rows if not born or row.created_at > born - _SKEW]  # not a namesake's
-        notes = [(one.note_key, one.body) for one in (*handovers, *own)]
+        notes = [(one.note_key, one.body) for one in (*handed_over, *own)]
         view = _view(db, run, found, notes) if run else None
         terms = replace(terms, pruned_until=state and state.pruned_until)
         outcome = compare(key, view, known, terms)
@@ -52,19 +52,19 @@ def plan(ref: RunRef, terms: Terms) -> Plan:
         outcome,
         bool(state and state.is_open),
         [r.id for r in rows if r.note_key not in in_use and r.created_at < terms.now - _HINT_LIFE],
-        [one for one in handovers if one.note_key not in in_use],
+        [one for one in handed_over if one.note_key not in in_use],
     )
 
 
 # A backfill and the courier can meet in one run. The second to write plans again.
 @retry(retry=retry_if_exception_type(IntegrityError), stop=stop_after_attempt(2), reraise=True)
 def reconcile(ref: RunRef, terms: Terms, term: lease.Term | None) -> Outcome:
-    outcome, was_open, inbox_ids, handovers = plan(ref, terms)
-    if outcome.events or outcome.is_open != was_open or inbox_ids or handovers:
+    outcome, was_open, inbox_ids, handed_over = plan(ref, terms)
+    if outcome.events or outcome.is_open != was_open or inbox_ids or handed_over:
         with lease.writing(term) as db:
             store.append(db, ref, outcome.events, is_open=outcome.is_open)
             inbox.remove(db, inbox_ids)
-            handed_over.remove(db, ref, handovers)
+            handovers.remove(db, ref, handed_over)
     return outcome
 
 
@@ -82,6 +82,6 @@ def _view(
         attempts=found,
         notes=dict(notes),
         actions=cache(partial(actions.read, db, run, found, since)),
-        shape=cache(partial(shapes.read, run.ref.dag_id)),
+        shape=cache(partial(dags.read, run.ref.dag_id)),
         first_pokes=cache(partial(attempts.first_pokes, db, run.ref)),
     )

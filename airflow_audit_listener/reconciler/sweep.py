@@ -9,13 +9,13 @@ from typing import Any, NamedTuple
 from sqlalchemy.engine import Connection
 from sqlalchemy.exc import DBAPIError
 
-from ..events import now
-from ..facts import RunRef
-from ..host import actions, runs
-from ..host.database import engine
 from ..host.secrets import describe
+from ..host.tables import actions, runs
+from ..host.tables.database import engine
 from ..journal import inbox, lease, store, trouble
-from ..settings import Settings
+from ..model.events import now
+from ..model.settings import Settings
+from ..model.snapshots import RunRef
 from .explain import Explainer
 from .ledger import Terms
 from .run import reconcile

@@ -9,9 +9,9 @@ from typing import Any
 from sqlalchemy import bindparam, select, text
 from sqlalchemy.engine import Connection
 
-from ..events import now
-from ..host.database import UtcDateTime
+from ..host.tables.database import UtcDateTime
 from ..journal import schema
+from ..model.events import now
 from .catalog import FACTOR, PREVIOUS, REPORTS, sql_of
 
 HIDDEN = "(needs the right to read this DAG's logs)"

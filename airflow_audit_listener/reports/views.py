@@ -1,6 +1,6 @@
 """The reports as Snowflake views."""
 
-from ..warehouse import Table, Warehouse
+from ..sinks.snowflake.tables import Table, Warehouse
 from .catalog import FACTOR, PREVIOUS, REPORTS, sql_of
 
 

@@ -6,8 +6,8 @@ from abc import ABC, abstractmethod
 from collections.abc import Callable, Mapping, Sequence
 from typing import NamedTuple
 
-from ..events import Event
 from ..host.secrets import describe
+from ..model.events import Event
 
 
 class Refused(Exception):

@@ -3,15 +3,15 @@
 from collections.abc import Callable
 from functools import partial
 
-from .. import otlp
 from ..journal.cursors import MAIL, SNOWFLAKE
 from ..journal.lease import Term
-from ..settings import Settings
+from ..model.settings import Settings
+from ..telemetry import otlp
 from .base import Sink
 from .mail.sink import MailSink
-from .metrics import MetricSink
-from .otel import LogSink, SpanSink
-from .snowflake import SnowflakeSink
+from .otel.metrics import MetricSink
+from .otel.signal import LogSink, SpanSink
+from .snowflake.sink import SnowflakeSink
 
 
 def configured_sinks(settings: Settings, term: Term | None) -> dict[str, Callable[[], Sink]]:

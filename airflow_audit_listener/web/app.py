@@ -8,13 +8,13 @@ from fastapi.responses import HTMLResponse
 from jinja2 import Environment, PackageLoader, StrictUndefined
 from sqlalchemy.engine import Connection
 
-from ..events import now
-from ..host import links
-from ..host.database import engine
-from ..host.web import Viewer, get_user
+from ..host.runtime import links
+from ..host.runtime.web import Viewer, get_user
+from ..host.tables.database import engine
 from ..journal import health, migrate
+from ..model.events import now
+from ..plumbing.text import span_of_time
 from ..reports.query import Scope, run_report
-from ..text import span_of_time
 from . import charts
 
 _ROWS = 20

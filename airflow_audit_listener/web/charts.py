@@ -9,9 +9,9 @@ from typing import Any, NamedTuple
 from sqlalchemy import func, select
 from sqlalchemy.engine import Connection
 
-from ..events import Event, now
 from ..journal import store
 from ..journal.schema import event, run
+from ..model.events import Event, now
 
 POINTS_PER_TASK = 60
 BARS_PER_PAGE = 500

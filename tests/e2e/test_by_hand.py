@@ -6,7 +6,7 @@ import pytest
 from harness import oracle
 from harness.site import utc
 
-from airflow_audit_listener.host.sandbox import VERSION, wait_until
+from airflow_audit_listener.demo.sandbox import VERSION, wait_until
 
 RAN = "1 RUNNING, 1 SUCCESS"
 

@@ -9,7 +9,7 @@ from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 import pytest
 from harness import oracle
 
-from airflow_audit_listener.host.sandbox import free_port, is_listening, wait_until
+from airflow_audit_listener.demo.sandbox import free_port, is_listening, wait_until
 
 pytestmark = pytest.mark.deployment
 

@@ -4,7 +4,7 @@ import pytest
 from harness import oracle
 from harness.site import as_data, utc
 
-from airflow_audit_listener.host.sandbox import VERSION, wait_until
+from airflow_audit_listener.demo.sandbox import VERSION, wait_until
 
 RAN, FAILED = "1 RUNNING, 1 SUCCESS", "1 RUNNING, 1 FAILED"
 OPTIONAL = {"loops": (3, 4), "approval": (3, 1)}

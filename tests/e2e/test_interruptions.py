@@ -8,7 +8,7 @@ from harness import oracle
 from harness.databases import find_program
 from harness.site import utc
 
-from airflow_audit_listener.host.sandbox import wait_until
+from airflow_audit_listener.demo.sandbox import wait_until
 from airflow_audit_listener.reconciler.ledger import HINT_PATIENCE
 
 OFF = {"AIRFLOW__AUDIT__ENABLED": "False"}

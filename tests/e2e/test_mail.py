@@ -5,7 +5,7 @@ from datetime import UTC, datetime, timedelta
 
 import pytest
 
-from airflow_audit_listener.host.sandbox import wait_until
+from airflow_audit_listener.demo.sandbox import wait_until
 
 SETTINGS = {
     "AIRFLOW__AUDIT__EMAIL_TO": " Lead@Example.com ;",

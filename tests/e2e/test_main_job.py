@@ -4,7 +4,7 @@ import pytest
 from harness import oracle
 from harness.site import as_data, utc
 
-from airflow_audit_listener.host.sandbox import VERSION, wait_until
+from airflow_audit_listener.demo.sandbox import VERSION, wait_until
 
 pytestmark = pytest.mark.core
 DAGS = ("successful", "retried", "mapped", "failed", "ends_from_trigger")

@@ -8,7 +8,7 @@ from pathlib import Path
 import pytest
 from harness import oracle
 
-from airflow_audit_listener.host.sandbox import VERSION, wait_until
+from airflow_audit_listener.demo.sandbox import VERSION, wait_until
 
 NO_SNOWFLAKE = {"AIRFLOW__AUDIT__SNOWFLAKE_CONN_ID": ""}
 

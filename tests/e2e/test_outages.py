@@ -6,7 +6,7 @@ import psutil
 import pytest
 from harness import oracle
 
-from airflow_audit_listener.host.sandbox import wait_until
+from airflow_audit_listener.demo.sandbox import wait_until
 
 pytestmark = pytest.mark.one_version
 FAULTS = ("refused", "hung", "server error", "reply lost", "login expired", "wrong password")

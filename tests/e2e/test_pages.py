@@ -6,7 +6,7 @@ import pytest
 import requests
 from harness.site import PASSWORD
 
-from airflow_audit_listener.host.sandbox import VERSION
+from airflow_audit_listener.demo.sandbox import VERSION
 
 pytestmark = pytest.mark.skipif(VERSION < (3, 1), reason="plugin pages came with 3.1")
 ROUTES = ("/", "/dags/bad", "/dags/bad/runs/r1")

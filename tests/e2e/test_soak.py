@@ -7,7 +7,7 @@ import time
 import pytest
 from harness import oracle
 
-from airflow_audit_listener.host.sandbox import wait_until
+from airflow_audit_listener.demo.sandbox import wait_until
 
 KILLS = 50
 SETTINGS = {

@@ -4,7 +4,7 @@ import pytest
 from harness import oracle
 from harness.receivers import Collector, HttpCollector, attributes_of
 
-from airflow_audit_listener.host.sandbox import VERSION, wait_until
+from airflow_audit_listener.demo.sandbox import VERSION, wait_until
 
 DELTA, CUMULATIVE, CONSUMER = 1, 2, 5
 

@@ -3,7 +3,7 @@
 import pytest
 from harness import oracle
 
-from airflow_audit_listener.host.sandbox import VERSION
+from airflow_audit_listener.demo.sandbox import VERSION
 
 HEARTBEAT = (
     "TASK_INSTANCE_HEARTBEAT_TIMEOUT" if VERSION >= (3, 0) else "SCHEDULER_ZOMBIE_TASK_THRESHOLD"

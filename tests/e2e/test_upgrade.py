@@ -6,7 +6,7 @@ from pathlib import Path
 import pytest
 from harness import oracle
 
-from airflow_audit_listener.host.sandbox import wait_until
+from airflow_audit_listener.demo.sandbox import wait_until
 
 
 @pytest.mark.upgrade

@@ -3,9 +3,9 @@
 from types import SimpleNamespace
 
 from airflow_audit_listener.courier.delivery import Delivery
-from airflow_audit_listener.host.database import engine
+from airflow_audit_listener.host.tables.database import engine
 from airflow_audit_listener.journal import cursors, health, lease
-from airflow_audit_listener.settings import Settings
+from airflow_audit_listener.model.settings import Settings
 from airflow_audit_listener.sinks.choose import configured_sinks
 
 

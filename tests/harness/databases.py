@@ -11,7 +11,7 @@ from pathlib import Path
 
 import sqlalchemy
 
-from airflow_audit_listener.host.sandbox import free_port, wait_until
+from airflow_audit_listener.demo.sandbox import free_port, wait_until
 
 _numbers = itertools.count()
 

@@ -20,7 +20,7 @@ from packaging.version import Version
 from starlette.requests import Request
 from starlette.responses import JSONResponse, Response
 
-from airflow_audit_listener.host.sandbox import free_port, is_listening, wait_until
+from airflow_audit_listener.demo.sandbox import free_port, is_listening, wait_until
 
 _QUERY = "/queries/v1/query-request"
 _ERRORS = {

@@ -3,10 +3,10 @@
 from collections import defaultdict
 from datetime import UTC, datetime, timedelta
 
-from airflow_audit_listener import ids
-from airflow_audit_listener.events import Event
-from airflow_audit_listener.facts import RunRef
-from airflow_audit_listener.text import cause_of
+from airflow_audit_listener.model import ids
+from airflow_audit_listener.model.events import Event
+from airflow_audit_listener.model.snapshots import RunRef
+from airflow_audit_listener.plumbing.text import cause_of
 
 T0 = datetime(2026, 3, 1, tzinfo=UTC)
 

@@ -2,7 +2,7 @@
 
 from collections import Counter, defaultdict
 
-from airflow_audit_listener.host.sandbox import VERSION
+from airflow_audit_listener.demo.sandbox import VERSION
 
 from .site import utc
 

@@ -11,7 +11,7 @@ import grpc
 
 from airflow_audit_listener.demo import receivers
 from airflow_audit_listener.demo.receivers import attributes_of
-from airflow_audit_listener.host.sandbox import wait_until
+from airflow_audit_listener.demo.sandbox import wait_until
 
 
 class Collector(receivers.Collector):

@@ -12,8 +12,8 @@ import psutil
 import requests
 from cryptography.fernet import Fernet
 
-from airflow_audit_listener.guard import FAULT
-from airflow_audit_listener.host.sandbox import VERSION, Sandbox, wait_until
+from airflow_audit_listener.demo.sandbox import VERSION, Sandbox, wait_until
+from airflow_audit_listener.plumbing.guard import FAULT
 
 from .databases import execute
 from .receivers import Collector, Mailbox

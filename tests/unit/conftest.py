@@ -28,8 +28,8 @@ def journal(empty_database):
 
 @pytest.fixture
 def term(journal):
-    from airflow_audit_listener.events import now
     from airflow_audit_listener.journal import lease
+    from airflow_audit_listener.model.events import now
 
     return lease.claim("me", now())
 

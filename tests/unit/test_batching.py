@@ -1,7 +1,7 @@
 from hypothesis import given
 from hypothesis import strategies as st
 
-from airflow_audit_listener.batching import batches
+from airflow_audit_listener.plumbing.batching import batches
 
 
 @given(st.lists(st.text(max_size=12)), st.integers(1, 10))

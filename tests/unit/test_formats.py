@@ -9,15 +9,15 @@ from harness.carrier import Carrier, read_health
 from harness.site import as_data, utc
 from sqlalchemy import MetaData, select
 
-from airflow_audit_listener.events import now
-from airflow_audit_listener.facts import RunRef
-from airflow_audit_listener.host import logs
+from airflow_audit_listener.host.runtime import logs
 from airflow_audit_listener.journal import lease, migrate, schema, store
-from airflow_audit_listener.notes import Note
+from airflow_audit_listener.model.events import now
+from airflow_audit_listener.model.notes import Note
+from airflow_audit_listener.model.settings import Settings
+from airflow_audit_listener.model.snapshots import RunRef
 from airflow_audit_listener.reports import views
 from airflow_audit_listener.reports.query import Scope, run_report
-from airflow_audit_listener.settings import Settings
-from airflow_audit_listener.sinks.snowflake import SnowflakeSink
+from airflow_audit_listener.sinks.snowflake.sink import SnowflakeSink
 
 FORMATS = sorted((Path(__file__).parents[1] / "formats").glob("*.json"))
 LEAD = "lead@example.com"

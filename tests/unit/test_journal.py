@@ -9,8 +9,8 @@ from harness.carrier import read_health
 from harness.history import append, at, attempts, rows
 from sqlalchemy import event as sql_events
 
-from airflow_audit_listener.events import Event, now
 from airflow_audit_listener.journal import cursors, health, lease, migrate, retention, schema
+from airflow_audit_listener.model.events import Event, now
 
 
 def test_the_migrations_build_the_declared_tables(empty_database):

@@ -5,7 +5,7 @@ import time
 
 import pytest
 
-from airflow_audit_listener.host import log_reader
+from airflow_audit_listener.host.runtime import log_reader
 
 
 @pytest.fixture

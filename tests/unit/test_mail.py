@@ -15,12 +15,12 @@ from harness.receivers import Mailbox, use_mailbox
 from hypothesis import given
 from hypothesis import strategies as st
 
-from airflow_audit_listener.events import now
-from airflow_audit_listener.host import logs, mail
+from airflow_audit_listener.host.runtime import logs, mail
 from airflow_audit_listener.journal import lease
 from airflow_audit_listener.journal.mails import TO_SEND
 from airflow_audit_listener.journal.schema import mail as mails
-from airflow_audit_listener.settings import Settings, parse_settings
+from airflow_audit_listener.model.events import now
+from airflow_audit_listener.model.settings import Settings, parse_settings
 from airflow_audit_listener.sinks.mail import digest, plan, render
 from airflow_audit_listener.sinks.mail.sink import MailSink
 

@@ -7,13 +7,13 @@ from harness.carrier import Carrier, read_health
 from harness.history import append, at, attempts, rows
 from harness.receivers import HttpCollector, attributes_of
 
-from airflow_audit_listener import otlp
-from airflow_audit_listener.events import now
-from airflow_audit_listener.exporter import Exporter
 from airflow_audit_listener.journal import retention, schema
-from airflow_audit_listener.settings import Paused, Settings, parse_settings
-from airflow_audit_listener.sinks.metrics import MetricSink
-from airflow_audit_listener.sinks.otel import LogSink, SpanSink
+from airflow_audit_listener.model.events import now
+from airflow_audit_listener.model.settings import Paused, Settings, parse_settings
+from airflow_audit_listener.sinks.otel.metrics import MetricSink
+from airflow_audit_listener.sinks.otel.signal import LogSink, SpanSink
+from airflow_audit_listener.telemetry import otlp
+from airflow_audit_listener.telemetry.exporter import Exporter
 
 PLACED = {"context": {"parent": "1" * 16}}
 FAILED = {"error": ("Error", "it broke"), **PLACED}

@@ -7,7 +7,9 @@ from harness.history import at
 from hypothesis import given
 from hypothesis import strategies as st
 
-from airflow_audit_listener.facts import (
+from airflow_audit_listener.model.notes import Note
+from airflow_audit_listener.model.settings import Settings
+from airflow_audit_listener.model.snapshots import (
     Action,
     Actions,
     Attempt,
@@ -17,11 +19,9 @@ from airflow_audit_listener.facts import (
     Shape,
     Trace,
 )
-from airflow_audit_listener.notes import Note
 from airflow_audit_listener.reconciler import blame
 from airflow_audit_listener.reconciler.compare import compare
 from airflow_audit_listener.reconciler.ledger import Terms
-from airflow_audit_listener.settings import Settings
 
 RUN = Run(
     ref=RunRef(1, "d", "r"),

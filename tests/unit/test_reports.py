@@ -10,11 +10,11 @@ import pytest
 from harness.history import append, at, rows
 
 from airflow_audit_listener.cli import output
+from airflow_audit_listener.model.settings import Settings
 from airflow_audit_listener.reports import views
 from airflow_audit_listener.reports.catalog import REPORTS
 from airflow_audit_listener.reports.query import Scope, run_report
-from airflow_audit_listener.settings import Settings
-from airflow_audit_listener.sinks.snowflake import SnowflakeSink
+from airflow_audit_listener.sinks.snowflake.sink import SnowflakeSink
 
 
 def window(first, last):

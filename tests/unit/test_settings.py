@@ -6,10 +6,10 @@ from pathlib import Path
 
 import pytest
 
-from airflow_audit_listener.addresses import parse_addresses
 from airflow_audit_listener.cli.main import point_in_time
+from airflow_audit_listener.model.addresses import parse_addresses
+from airflow_audit_listener.model.settings import OPTIONS, Settings, parse_settings
 from airflow_audit_listener.provider import get_provider_info
-from airflow_audit_listener.settings import OPTIONS, Settings, parse_settings
 
 
 def test_settings_as_people_type_them():

@@ -12,12 +12,12 @@ from cryptography.hazmat.primitives.asymmetric import rsa
 from harness.carrier import Carrier
 from harness.history import append, at, attempts, rows
 
-from airflow_audit_listener.host import snowflake
-from airflow_audit_listener.host.sandbox import wait_until
+from airflow_audit_listener.demo.sandbox import wait_until
+from airflow_audit_listener.host.runtime import snowflake
+from airflow_audit_listener.model.settings import Settings, parse_settings
 from airflow_audit_listener.reports import views
-from airflow_audit_listener.settings import Settings, parse_settings
-from airflow_audit_listener.sinks.snowflake import SnowflakeSink
-from airflow_audit_listener.warehouse import Warehouse
+from airflow_audit_listener.sinks.snowflake.sink import SnowflakeSink
+from airflow_audit_listener.sinks.snowflake.tables import Warehouse
 
 ROOT = Path(__file__).parents[2]
 SNOWFLAKE = Settings(snowflake_conn_id="warehouse")

@@ -12,13 +12,13 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from airflow_audit_listener import ids
+from airflow_audit_listener.capture.errors import describe_error
+from airflow_audit_listener.capture.values import Reader
 from airflow_audit_listener.host import secrets
 from airflow_audit_listener.host.secrets import DROPPED, redact
-from airflow_audit_listener.notes import MAX_BYTES, Note
-from airflow_audit_listener.task.errors import describe_error
-from airflow_audit_listener.task.values import Reader
-from airflow_audit_listener.text import cause_of, fit, one_line, without_split_words
+from airflow_audit_listener.model import ids
+from airflow_audit_listener.model.notes import MAX_BYTES, Note
+from airflow_audit_listener.plumbing.text import cause_of, fit, one_line, without_split_words
 
 SECRET = "§ecret-§§§-value-§"
 PHRASE = "§orrect horse\n§attery"

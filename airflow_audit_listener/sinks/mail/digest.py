@@ -9,12 +9,12 @@ from typing import NamedTuple
 from sqlalchemy import func, select
 from sqlalchemy.engine import Connection
 
-from ...events import Event
-from ...host.logs import Tail
+from ...host.runtime.logs import Tail
 from ...journal import store
 from ...journal.mails import Mail
 from ...journal.schema import event as events
-from ...settings import Settings
+from ...model.events import Event
+from ...model.settings import Settings
 from .plan import is_news, named_in
 
 MAX_CAUSES = 8

@@ -5,9 +5,9 @@ from dataclasses import replace
 from datetime import datetime, timedelta
 from typing import NamedTuple
 
-from ...events import START, Event
 from ...journal.mails import DEFERRED, HELD, PAUSED, PENDING, ROLLED_UP, SENT, TO_SEND, Mail
-from ...settings import Settings
+from ...model.events import START, Event
+from ...model.settings import Settings
 
 STORM_WINDOW = timedelta(minutes=5)
 UNREADABLE = "email_to"  # stands for its bad addresses, until they are mended

@@ -8,13 +8,13 @@ from typing import NamedTuple
 
 from sqlalchemy import select, update
 
-from ...deadline import within
-from ...events import now
-from ...host.mail import Letter, transport
+from ...host.runtime.mail import Letter, transport
 from ...host.secrets import describe
 from ...journal import lease, mails
 from ...journal.mails import Mail
 from ...journal.schema import mail as stored
+from ...model.events import now
+from ...plumbing.deadline import within
 from .refusals import EVERYONE, Refusal, refusal_of, state_after
 
 log = logging.getLogger(__name__)

@@ -8,12 +8,12 @@ from typing import Any, NamedTuple
 
 from jinja2 import Environment, PackageLoader, StrictUndefined, select_autoescape
 
-from ... import ids
-from ...events import Event
-from ...host import links
-from ...host.mail import Letter
+from ...host.runtime import links
+from ...host.runtime.mail import Letter
 from ...journal.mails import Mail
-from ...text import fit, one_line, span_of_time
+from ...model import ids
+from ...model.events import Event
+from ...plumbing.text import fit, one_line, span_of_time
 from .digest import MAX_CAUSES, Digest, Line
 
 MAX_BYTES = 56_000  # both parts together; as base64 with headers that stays under 80 KB

@@ -7,16 +7,16 @@ from datetime import datetime, timedelta
 from sqlalchemy import delete, exists, select
 from sqlalchemy.engine import Connection
 
-from ...batching import batches
-from ...events import END, Event, now
-from ...host import logs
-from ...host.database import engine
-from ...host.mail import Letter
+from ...host.runtime import logs
+from ...host.runtime.mail import Letter
+from ...host.tables.database import engine
 from ...journal import cursors, lease, mails, store
 from ...journal.mails import Mail
 from ...journal.schema import event as journalled
 from ...journal.schema import mail as stored
-from ...settings import Settings
+from ...model.events import END, Event, now
+from ...model.settings import Settings
+from ...plumbing.batching import batches
 from ..base import Receipt, Sink, Tended
 from . import digest, plan, render
 from .digest import MAX_CAUSES

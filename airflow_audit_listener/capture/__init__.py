@@ -1,0 +1,1 @@
+"""What runs inside Airflow's own processes: a task's hand-over, and hints."""

@@ -1,0 +1,1 @@
+"""Airflow's live objects and services: operators, hooks, logs, mail, logins."""

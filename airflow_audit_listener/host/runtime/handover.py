@@ -1,0 +1,101 @@
+"""The hand-over's way out of an Airflow 3 task process: an XCom of ours, stored directly.
+
+Where an XCom would be lost or do harm, it is a Variable.
+"""
+
+import functools
+import os
+import re
+import sys
+import time
+from collections.abc import Iterator
+from contextlib import contextmanager
+from typing import Any
+
+from ...model import ids
+from ...model.notes import Note
+from ..config import VERSION, option
+from .hooks import key_of_task, state_of
+
+KEY_PREFIX = "audit-handover-"
+TASKS_REACH_DATABASE = VERSION < (3, 0)
+_BREAKS_A_URL = re.compile(r"[/?#%]|^\.\.?$")  # Airflow puts the run id in the XCom's path as it is
+
+_spare_line: int | None = None
+
+
+def push(ti: Any, note: Note) -> None:
+    from airflow.sdk.execution_time import comms, task_runner
+
+    is_poke = state_of(ti) == "up_for_reschedule"
+    next_start_deletes_it = is_poke or (state_of(ti) == "up_for_retry" and VERSION < (3, 4))
+    if _backend_ignores_it() and not (next_start_deletes_it or _BREAKS_A_URL.search(ti.run_id)):
+        key = f"{KEY_PREFIX}{ti.try_number}-{time.time_ns()}"
+        task_runner._xcom_push_to_db(ti, key, note.encode())
+        return
+    # A poke that has nothing new to name replaces the one before, so they do not pile up.
+    serial = note.topics if is_poke else time.time_ns()
+    key = f"{variable_prefix(ti.dag_id, ti.run_id)}0{key_of_task(ti)}-{serial}"
+    about = "On its way to the audit journal, which then deletes it."
+    answer = task_runner.SUPERVISOR_COMMS.send(
+        comms.PutVariable(key=key, value=note.encode(), description=about)
+    )
+    if isinstance(answer, comms.ErrorResponse):
+        raise OSError(answer.error)
+
+
+def variable_prefix(dag_id: str, run_id: str) -> str:
+    """Keys go on with 0, so that they lie between this and 1 in every collation."""
+    return f"{KEY_PREFIX}{ids.digest(dag_id, run_id)}-"
+
+
+def attempt_key_of(variable: str) -> str:
+    return variable.split("-")[3][1:]
+
+
+def try_of(key: str) -> str:
+    return key.removeprefix(KEY_PREFIX).partition("-")[0]
+
+
+@contextmanager
+def holding_the_line() -> Iterator[None]:
+    """A task's line to its supervisor is its standard input, which the builtin `exit()` closes."""
+    global _spare_line
+    runner = sys.modules.get("airflow.sdk.execution_time.task_runner")
+    line = getattr(getattr(runner, "SUPERVISOR_COMMS", None), "socket", None)
+    _spare_line = os.dup(0) if line and line.fileno() == 0 else None
+    try:
+        yield
+    finally:
+        if _spare_line is not None:
+            os.close(_spare_line)
+        _spare_line = None
+
+
+def mend_the_line() -> None:
+    if _spare_line is not None:
+        try:
+            os.fstat(0)
+        except OSError:
+            os.dup2(_spare_line, 0)
+
+
+@functools.cache
+def _backend_ignores_it() -> bool:
+    """Up to 3.3 the next try passes our XCom to the backend's `purge()`, which could fail it."""
+    if VERSION >= (3, 4):
+        return True
+    from airflow.sdk.execution_time.xcom import XCom
+
+    return str(XCom.purge.__qualname__) == "BaseXCom.purge" and (
+        str(XCom.delete.__qualname__) == "BaseXCom.delete"
+    )
+
+
+@functools.cache
+def seconds_allowed(outcome: str, retrying: bool) -> float:
+    """How long after its state was committed a task's process may still hand over."""
+    committed_first = outcome == "success" or (
+        outcome == "skipped" if VERSION < (3, 0) else retrying and VERSION < (3, 4)
+    )
+    return float(option("core", "task_success_overtime") or 20) + 5 if committed_first else 0

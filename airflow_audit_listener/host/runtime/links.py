@@ -1,0 +1,35 @@
+"""Addresses in Airflow's UI."""
+
+from urllib.parse import quote, urlencode, urlsplit
+
+from ...model.events import Event
+from ..config import VERSION, option
+
+
+def base_url() -> str:
+    """Empty unless the site has set it: a link to localhost helps nobody."""
+    url = option("api" if VERSION >= (3, 0) else "webserver", "base_url").rstrip("/")
+    return url if url.startswith("http") and url != "http://localhost:8080" else ""
+
+
+def base_path() -> str:
+    return urlsplit(option("api", "base_url")).path.rstrip("/")
+
+
+def run_path(dag_id: str, run_id: str) -> str:
+    if VERSION < (3, 0):
+        return f"/dags/{quote(dag_id)}/grid?{urlencode({'dag_run_id': run_id})}"
+    return f"/dags/{quote(dag_id)}/runs/{quote(run_id, safe='')}"
+
+
+def log_path(event: Event) -> str:
+    run = run_path(event.dag_id, event.run_id)
+    mapped = event.map_index is not None and event.map_index >= 0
+    if VERSION < (3, 0):
+        index = {"map_index": event.map_index} if mapped else {}
+        return f"{run}&{urlencode({'task_id': event.task_id, 'tab': 'logs', **index})}"
+    query = dict(zip(("region_id", "region_index"), event.context.get("region", ()), strict=False))
+    if event.try_number:
+        query["try_number"] = event.try_number
+    path = f"{run}/tasks/{quote(event.task_id or '')}"
+    return path + (f"/mapped/{event.map_index}" if mapped else "") + f"?{urlencode(query)}"

@@ -1,0 +1,1 @@
+"""Airflow's tables, read into snapshots."""

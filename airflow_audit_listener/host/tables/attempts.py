@@ -1,0 +1,146 @@
+"""Reads a run's attempts, wherever this Airflow keeps them."""
+
+from collections import defaultdict
+from collections.abc import Iterator
+from dataclasses import replace
+from datetime import datetime, timedelta
+from typing import Any
+
+from sqlalchemy import func, null, select
+from sqlalchemy.engine import Connection
+
+from ...model.snapshots import Attempt, Run, RunRef
+from .. import traces
+from ..config import VERSION
+from ..runtime import handover
+from ..runtime.hooks import attempt_key
+from .models import ATTEMPT_COLUMNS, ONE_TABLE_OF_TRIES, history, optional, reschedule
+from .models import task_instance as live
+
+_FINISHED = {"success", "failed", "skipped", "upstream_failed", "removed"}
+_ACTIVE = {"running", "deferred", "up_for_reschedule", "awaiting_input"}
+
+
+def _select(table: Any, id_column: str) -> Any:
+    if ONE_TABLE_OF_TRIES:
+        from airflow.models.task_coordinates import public_map_index_expression
+
+        map_index = public_map_index_expression(table)
+    else:
+        map_index = table.c.map_index
+    return select(
+        *(table.c[name] for name in ATTEMPT_COLUMNS.split()),
+        map_index.label("map_index"),
+        (table.c[id_column] if VERSION >= (3, 0) else null()).label("airflow_id"),
+        *(
+            optional(table, name)
+            for name in ("working_set", "region_id", "region_index", "context_carrier")
+        ),
+        optional(table, "dag_version_id"),
+    )
+
+
+_LIVE = _select(live, "id")
+_HISTORY = None if ONE_TABLE_OF_TRIES else _select(history, "task_instance_id")
+
+
+def _of(table: Any, ref: RunRef) -> Any:
+    return (table.c.dag_id == ref.dag_id) & (table.c.run_id == ref.run_id)
+
+
+def read(db: Connection, run: Run) -> list[Attempt]:
+    rows = db.execute(_LIVE.where(_of(live, run.ref))).all()
+    if _HISTORY is None:
+        found = [_attempt(row, run, current=bool(row.working_set)) for row in rows]
+    else:
+        # History second: a try that is archived between the two reads is then still seen.
+        earlier = defaultdict(list)
+        for row in db.execute(_HISTORY.where(_of(history, run.ref))):
+            earlier[row.task_id, row.map_index].append(_attempt(row, run, current=False))
+        found = [
+            attempt
+            for row in rows
+            for attempt in _tries(row, earlier.pop((row.task_id, row.map_index), []), run)
+        ]
+    return sorted(found, key=lambda attempt: attempt.try_number)
+
+
+def _tries(row: Any, earlier: list[Attempt], run: Run) -> Iterator[Attempt]:
+    """Up to 3.3 one live row serves every try, and keeps its number until it is scheduled."""
+    tries = {attempt.try_number: attempt for attempt in earlier}
+    latest = _attempt(row, run, current=True)
+    if row.try_number not in tries:
+        if row.state == "up_for_retry":
+            latest.outcome, latest.retrying = "failed", True
+        tries[row.try_number] = latest
+    elif latest.outcome:
+        archived = tries[row.try_number]
+        tries[row.try_number] = replace(
+            archived, remarked=latest.outcome, changed_at=latest.changed_at
+        )
+    yield from tries.values()
+    for number in range(1, row.try_number):
+        if number not in tries:  # it died in the queue, and Airflow kept no record
+            yield Attempt(
+                task_id=row.task_id,
+                map_index=row.map_index,
+                try_number=number,
+                outcome="failed",
+                retrying=True,
+                tries_left=True,
+                current=False,
+                changed_at=latest.queued_at or latest.changed_at,
+                operator=latest.operator,
+                note_key=attempt_key(None, row.task_id, row.map_index, number),
+            )
+
+
+def _attempt(row: Any, run: Run, *, current: bool) -> Attempt:
+    outcome = row.state if row.state in _FINISHED else None
+    had_process = row.start_date is not None and bool(row.pid or row.next_method)
+    if row.state == "up_for_retry" and not current:  # `dags test` sets that after it is archived
+        outcome = "failed"
+    elif outcome is None and not current and had_process:  # superseded while it waited to resume
+        outcome = "removed"
+    retrying = outcome == "failed" and not current
+    changed_at = max(filter(None, (row.updated_at, row.end_date)), default=run.changed_at)
+    allowed = handover.seconds_allowed(outcome, retrying) if outcome and not row.next_method else 0
+    return Attempt(
+        task_id=row.task_id,
+        map_index=row.map_index,
+        try_number=row.try_number,
+        airflow_id=row.airflow_id and str(row.airflow_id),
+        region=(str(row.region_id), row.region_index)
+        if row.region_id and row.region_id.int
+        else None,
+        outcome=outcome,
+        retrying=retrying,
+        tries_left=row.try_number <= (row.max_tries or 0),
+        current=current,
+        active=row.state in _ACTIVE and row.start_date is not None,
+        had_process=had_process,
+        ended_by_trigger=bool(outcome and row.next_method),
+        queued_at=row.queued_dttm,
+        started_at=row.start_date,
+        ended_at=row.end_date,
+        changed_at=changed_at,
+        handover_due=changed_at + timedelta(seconds=allowed) if allowed else None,
+        operator=row.custom_operator_name or row.operator,
+        hostname=row.hostname or None,
+        pool=row.pool,
+        queue=row.queue,
+        trace=traces.carried(row.context_carrier),
+        note_key=attempt_key(row.airflow_id, row.task_id, row.map_index, row.try_number),
+        dag_version=row.dag_version_id and str(row.dag_version_id),
+    )
+
+
+def first_pokes(db: Connection, ref: RunRef) -> dict[str, datetime]:
+    """On Airflow 3 each poke of a rescheduled sensor resets its start date."""
+    if VERSION < (3, 0):
+        return {}
+    place = [live.c.id, live.c.task_id, optional(live, "map_index"), live.c.try_number]
+    first = func.min(reschedule.c.start_date)
+    query = select(first, *place).join_from(live, reschedule, reschedule.c.ti_id == live.c.id)
+    rows = db.execute(query.where(_of(live, ref)).group_by(live.c.id))
+    return {attempt_key(*place): started_at for started_at, *place in rows}

@@ -1,0 +1,57 @@
+"""Airflow's tables. They are queried through Core, so no ORM filter hides earlier tries."""
+
+from importlib import import_module
+from typing import Any
+
+from sqlalchemy import null
+
+from ..config import VERSION, VERSION_TEXT, UnsupportedAirflow
+
+
+def _table(module: str, model: str, needed: str) -> Any:
+    try:
+        table = getattr(import_module(f"airflow.models.{module}"), model).__table__
+        for name in needed.split():
+            getattr(table.c, name)
+    except (ImportError, AttributeError) as moved:
+        raise UnsupportedAirflow(
+            f"airflow-audit-listener does not know the tables of Airflow {VERSION_TEXT} "
+            f"({model}: {moved}). Nothing is audited and Airflow's own mail stays on. "
+            "Upgrade the package; it then catches up."
+        ) from None
+    return table
+
+
+def optional(table: Any, name: str) -> Any:
+    """A column that only some versions have."""
+    return table.c[name] if name in table.c else null().label(name)
+
+
+ONE_TABLE_OF_TRIES = VERSION >= (3, 4)
+ATTEMPT_COLUMNS = (
+    "task_id try_number max_tries state pid next_method queued_dttm start_date end_date "
+    "updated_at operator custom_operator_name hostname pool queue"
+)
+RUN_COLUMNS = (
+    "id dag_id run_id state run_type clear_number data_interval_start data_interval_end "
+    "queued_at start_date end_date updated_at"
+)
+
+dag_run = _table("dagrun", "DagRun", RUN_COLUMNS)
+dag = _table("dag", "DagModel", "dag_id has_import_errors")
+variable = _table("variable", "Variable", "id key val is_encrypted")
+event_log = _table("log", "Log", "dttm event dag_id run_id task_id map_index try_number extra")
+reschedule = _table("taskreschedule", "TaskReschedule", "start_date")
+serialized_dag = _table("serialized_dag", "SerializedDagModel", "data data_compressed dag_hash")
+history: Any = None
+xcom: Any = None
+if ONE_TABLE_OF_TRIES:
+    _needed = f"{ATTEMPT_COLUMNS} id working_set region_id region_index"
+    task_instance = _table("taskinstance", "TaskInstance", _needed)
+    xcom = _table("xcom", "XComModelV2", "task_instance_id key value")
+    _table("dynamic_region", "DynamicRegion", "node_id")
+else:
+    task_instance = _table("taskinstance", "TaskInstance", ATTEMPT_COLUMNS)
+    history = _table("taskinstancehistory", "TaskInstanceHistory", ATTEMPT_COLUMNS)
+    if VERSION >= (3, 0):
+        xcom = _table("xcom", "XComModel", "dag_id run_id task_id map_index key value")

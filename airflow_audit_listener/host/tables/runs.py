@@ -1,0 +1,138 @@
+"""Finds and reads DAG runs."""
+
+from collections.abc import Collection, Hashable
+from datetime import datetime
+from typing import Any
+
+from sqlalchemy import bindparam, func, literal_column, select, union_all
+from sqlalchemy.engine import Connection
+
+from ...model.events import now
+from ...model.snapshots import Run, RunRef
+from .. import traces
+from ..config import VERSION
+from ..runtime import hooks
+from .models import RUN_COLUMNS, dag, dag_run, optional, task_instance
+
+_ENDINGS = ("success", "failed")
+_LOGICAL_DATE = dag_run.c["logical_date" if VERSION >= (3, 0) else "execution_date"]
+_REF = (dag_run.c.id, dag_run.c.dag_id, dag_run.c.run_id)
+_OF_RUN = (task_instance.c.dag_id == dag_run.c.dag_id) & (
+    task_instance.c.run_id == dag_run.c.run_id
+)
+
+
+def _in_state(state: str) -> Any:
+    return dag_run.c.state == literal_column(f"'{state}'")  # a bound value misses the partial index
+
+
+_UNFINISHED = union_all(
+    *(
+        select(*_REF, dag_run.c.state, dag_run.c.clear_number).where(_in_state(state))
+        for state in ("queued", "running")
+    )
+)
+_PROGRESS = (
+    select(
+        task_instance.c.state,
+        func.count(),
+        func.sum(task_instance.c.try_number),
+        func.count(task_instance.c.pid),
+    )
+    .filter_by(dag_id=bindparam("dag_id"), run_id=bindparam("run_id"))
+    .group_by(task_instance.c.state)
+    .order_by(task_instance.c.state)
+)
+_RUN = select(
+    *(dag_run.c[name] for name in RUN_COLUMNS.split()),
+    _LOGICAL_DATE.label("logical_date"),
+    *(
+        optional(dag_run, name)
+        for name in ("partition_key", "triggering_user_name", "context_carrier")
+    ),
+    optional(dag_run, "created_dag_version_id"),
+)
+
+
+def unfinished(db: Connection) -> dict[RunRef, Hashable]:
+    """Queued runs, and running ones with a fingerprint that changes when a task moves on."""
+    found: dict[RunRef, Hashable] = {}
+    for *ref, state, clear_number in db.execute(_UNFINISHED).all():
+        fingerprint = None
+        if state == "running":
+            # One indexed query a run: for a join, planners may choose to scan all history.
+            progress = db.execute(_PROGRESS, {"dag_id": ref[1], "run_id": ref[2]})
+            fingerprint = (clear_number, *map(tuple, progress))
+        found[RunRef(*ref)] = fingerprint
+    return found
+
+
+def living_dags(db: Connection) -> set[str]:
+    """Those whose file is there, even if it is broken."""
+    is_there = ~dag.c.is_stale if VERSION >= (3, 0) else dag.c.is_active
+    return set(db.execute(select(dag.c.dag_id).where(is_there | dag.c.has_import_errors)).scalars())
+
+
+def newest_id(db: Connection) -> int:
+    return db.scalar(select(func.max(dag_run.c.id))) or 0
+
+
+def created_after(db: Connection, watermark: int) -> set[RunRef]:
+    return _refs(db, select(*_REF).where(dag_run.c.id > watermark))
+
+
+def named(db: Connection, names: Collection[tuple[str, str]]) -> set[RunRef]:
+    queries = (select(*_REF).filter_by(dag_id=name[0], run_id=name[1]) for name in names)
+    return {ref for query in queries for ref in _refs(db, query)}
+
+
+def logical_date(db: Connection, dag_id: str, run_id: str) -> datetime | None:
+    found: datetime | None = db.scalar(
+        select(_LOGICAL_DATE).filter_by(dag_id=dag_id, run_id=run_id)
+    )
+    return found
+
+
+def changed_since(db: Connection, since: datetime, dag_id: str | None = None) -> set[RunRef]:
+    """Scans history, of one DAG or of all: these times have no index."""
+    runs = select(*_REF).where(dag_run.c.updated_at >= since)
+    tasks = select(*_REF).join(task_instance, _OF_RUN).where(task_instance.c.updated_at >= since)
+    only = [dag_run.c.dag_id == dag_id] if dag_id else []
+    return _refs(db, runs.where(*only)) | _refs(db, tasks.where(*only).distinct())
+
+
+def ended_between(db: Connection, first: datetime, last: datetime) -> list[RunRef]:
+    query = select(*_REF).where(dag_run.c.end_date >= first, dag_run.c.end_date < last)
+    return sorted(_refs(db, query))
+
+
+def read(db: Connection, ref: RunRef) -> Run | None:
+    """None if the run was deleted."""
+    row = db.execute(_RUN.filter_by(**ref._asdict())).first()
+    if row is None:
+        return None
+    trace = traces.carried(row.context_carrier)
+    untraced = trace is None and row.state == "running" and traces.carrier_comes_late()
+    return Run(
+        ref=ref,
+        state="queued" if untraced else row.state,
+        clear_number=row.clear_number,
+        run_type=row.run_type,
+        logical_date=row.logical_date,
+        data_interval_start=row.data_interval_start,
+        data_interval_end=row.data_interval_end,
+        partition_key=row.partition_key,
+        queued_at=row.queued_at,
+        started_at=row.start_date,
+        ended_at=row.end_date,
+        changed_at=row.updated_at or row.end_date or now(),
+        triggered_by=row.triggering_user_name,
+        trace=trace or traces.derived(ref.dag_id, ref.run_id, row.start_date),
+        note_keys={state: hooks.key_of_run(row, state) for state in {row.state, *_ENDINGS}},
+        id_may_be_reused=VERSION < (3, 0) and db.dialect.name == "sqlite",
+        dag_version=row.created_dag_version_id and str(row.created_dag_version_id),
+    )
+
+
+def _refs(db: Connection, query: Any) -> set[RunRef]:
+    return {RunRef(*row) for row in db.execute(query)}

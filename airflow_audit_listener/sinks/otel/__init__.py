@@ -1,0 +1,1 @@
+"""Spans, log records and metrics, over OTLP."""

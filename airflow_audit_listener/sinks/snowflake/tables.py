@@ -1,0 +1,101 @@
+"""The tables in Snowflake. Their columns and types follow from `Event`."""
+
+from collections.abc import Mapping
+from dataclasses import dataclass, fields
+from datetime import datetime
+from typing import get_args, get_origin
+
+from ...model.events import Event
+
+_SQL_TYPES = {
+    str: "VARCHAR",
+    int: "INTEGER",
+    float: "FLOAT",
+    bool: "BOOLEAN",
+    datetime: "TIMESTAMP_TZ",
+    dict: "VARIANT",
+}
+_CASTS = {"TIMESTAMP_TZ": "::VARCHAR::TIMESTAMP_TZ", "VARIANT": ""}
+_BOUND_ROWS = "LATERAL FLATTEN(INPUT => PARSE_JSON(?)) AS f"
+_ATTEMPTS_ONLY = (
+    "task_id try_number map_index will_retry run_delay_sec operator hostname pool queue "
+    "cpu_sec peak_rss_mb details"
+)
+
+
+def _columns(without: str) -> dict[str, str]:
+    columns = {}
+    for field in fields(Event):
+        if field.name == "seq":  # the rest stays in the journal
+            break
+        if field.name not in without.split():
+            kind = next(iter(get_args(field.type)), field.type)
+            columns[field.name] = _SQL_TYPES[get_origin(kind) or kind]  # type: ignore[index]
+    return columns
+
+
+@dataclass(frozen=True)
+class Table:
+    name: str
+    columns: dict[str, str]  # those that come from the event
+
+    @property
+    def all_columns(self) -> dict[str, str]:
+        return {**self.columns, "loaded_at": "TIMESTAMP_TZ"}
+
+    def create(self) -> str:
+        columns = ",\n".join(f"    {name} {kind}" for name, kind in self.all_columns.items())
+        return f"CREATE TABLE IF NOT EXISTS {self.name} (\n{columns}\n)"
+
+    def add_column(self, name: str) -> str:
+        return f"ALTER TABLE {self.name} ADD COLUMN IF NOT EXISTS {name} {self.all_columns[name]}"
+
+    def look_up(self) -> str:
+        return (
+            f"SELECT audit_id, status, event_time::TIMESTAMP_TZ FROM {self.name} "
+            "WHERE event_time >= CAST(? AS TIMESTAMP_TZ) "
+            f"AND audit_id IN (SELECT f.value::VARCHAR FROM {_BOUND_ROWS})"
+        )
+
+    def merge(self, types: Mapping[str, str]) -> str:
+        """Binds a JSON array of rows, and a time before which none of them can lie.
+
+        `types` are the table's own: Snowflake does not convert between its kinds of timestamp.
+        """
+        values = {
+            name: f"f.value:{name}{_CASTS.get(kind, f'::{kind}')}"
+            for name, kind in self.columns.items()
+        }
+        values["loaded_at"] = "CURRENT_TIMESTAMP()"
+        typed = (f"CAST({value} AS {types[name]}) AS {name}" for name, value in values.items())
+        return (
+            f"MERGE INTO {self.name} AS t USING (\n"
+            f"SELECT {', '.join(typed)}\n"
+            f"FROM {_BOUND_ROWS}) AS s\n"
+            "ON t.audit_id = s.audit_id AND t.event_time >= CAST(? AS TIMESTAMP_TZ)\n"
+            f"WHEN NOT MATCHED THEN INSERT ({', '.join(values)})\n"
+            f"VALUES ({', '.join(f's.{name}' for name in values)})"
+        )
+
+
+@dataclass(frozen=True)
+class Warehouse:
+    table_name: str
+
+    @property
+    def schema(self) -> str:
+        return self.table_name.rpartition(".")[0]
+
+    def beside(self, name: str) -> str:
+        return f"{self.schema}.{name}".lstrip(".")
+
+    def statements(self) -> list[str]:
+        return [self.attempts.create(), self.runs.create()]
+
+    @property
+    def attempts(self) -> Table:
+        return Table(self.table_name, _columns(without="clear_number"))
+
+    @property
+    def runs(self) -> Table:
+        return Table(self.beside("pipeline_run_log"), _columns(without=_ATTEMPTS_ONLY))

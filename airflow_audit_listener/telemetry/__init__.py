@@ -1,0 +1,1 @@
+"""OpenTelemetry's settings and wire, shared by tasks and the courier."""
