@@ -21,7 +21,7 @@ async def _pages(scope: Any, receive: Any, send: Any) -> None:
 class AuditPlugin(AirflowPlugin):
     name = "airflow_audit_listener"
     listeners: ClassVar = [listener] if _ENABLED else []
-    if _ENABLED and config.HAS_PLUGIN_PAGES:
+    if _ENABLED and config.AIRFLOW.has_plugin_pages:
         fastapi_apps: ClassVar = [{"name": "Audit", "app": _pages, "url_prefix": "/audit"}]
         external_views: ClassVar = [
             {

@@ -92,7 +92,7 @@ def end(ti: Any, error: BaseException | str | None) -> None:
         if is_final_failure and operators.is_muted(task):
             ours_to_mail = operators.recipients_now(task)
         # Whoever is not ours to mail hears from Airflow, unless we have never met this version.
-        recipients = (ours_to_mail or ()) if is_final_failure and config.IS_TESTED else None
+        recipients = (ours_to_mail or ()) if is_final_failure and config.AIRFLOW.is_tested else None
         known = describe_error(error) | attempt.observed()
         note = Note("end", state=state, recipients=recipients, **known)
         if _hand_over(ti, note) and ours_to_mail:
@@ -135,7 +135,7 @@ def _mute_unless_mail_is_stuck(ti: Any) -> None:
 
 def _hand_over(ti: Any, note: Note) -> bool:
     try:
-        if handover.TASKS_REACH_DATABASE:
+        if not config.AIRFLOW.has_task_sdk:
             from ..journal import inbox
 
             if hooks.runs_in_a_command(ti):  # no courier may have run here yet

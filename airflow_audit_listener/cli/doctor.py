@@ -66,9 +66,9 @@ def _registration() -> str:
         raise Exception("Airflow has not loaded the listener.")
     if policy not in plugins.policies():
         raise Warning("The policy is not loaded, so Airflow's own mail goes out beside ours.")
-    if not config.IS_TESTED:
-        raise Warning(f"Airflow {config.VERSION_TEXT} is untested, so its own mail stays on.")
-    return f"listener and policy are loaded in Airflow {config.VERSION_TEXT}"
+    if not config.AIRFLOW.is_tested:
+        raise Warning(f"Airflow {config.AIRFLOW.version} is untested, so its own mail stays on.")
+    return f"listener and policy are loaded in Airflow {config.AIRFLOW.version}"
 
 
 def _settings() -> str:

@@ -46,10 +46,10 @@ def serve(scheduler_pid: int | None = None, started_at: datetime | None = None) 
     threading.Thread(target=_watch, args=(scheduler_pid, stop), daemon=True).start()
     for problem in config.settings().problems.values():
         log.error("%s", problem)
-    if not config.IS_TESTED:
+    if not config.AIRFLOW.is_tested:
         log.warning(
             "airflow-audit-listener was not tested on Airflow %s, so Airflow's own mail stays on",
-            config.VERSION_TEXT,
+            config.AIRFLOW.version,
         )
     try:
         Retrying(

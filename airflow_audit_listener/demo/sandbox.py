@@ -20,9 +20,11 @@ from typing import Self, TypeVar
 
 import psutil
 
+from ..host.capabilities import Capabilities
+
 T = TypeVar("T")
 
-VERSION = tuple(int(part) for part in version("apache-airflow").split(".")[:2])
+_AIRFLOW = Capabilities(version("apache-airflow"))
 _INHERITED = ("LANG", "LC_ALL", "LD_LIBRARY_PATH", "DYLD_LIBRARY_PATH", "TMPDIR", "USER")
 
 
@@ -65,21 +67,20 @@ class Sandbox:
         self.port = free_port()
         self.url = f"http://127.0.0.1:{self.port}"
         self.processes: dict[str, subprocess.Popen[bytes]] = {}
+        key = base64.urlsafe_b64encode(os.urandom(32)).decode()
         options = {
             "core__dags_folder": dags,
             "core__load_examples": False,
             "core__dags_are_paused_at_creation": False,
             "core__parallelism": 4,
             "core__hostname_callable": f"{__name__}.loopback",
-            # Airflow before 3.2 cannot use a key with current versions of `cryptography`.
-            "core__fernet_key": base64.urlsafe_b64encode(os.urandom(32)).decode()
-            * (VERSION >= (3, 2)),
+            "core__fernet_key": key if _AIRFLOW.works_with_current_fernet else "",
             "logging__worker_log_server_port": free_port(),
             "scheduler__scheduler_idle_sleep_time": 0.5,
             "smtp__smtp_host": "127.0.0.1",
             "smtp__smtp_port": free_port(),
         }
-        if VERSION >= (3, 0):
+        if _AIRFLOW.has_api_server:
             options |= {
                 "api__base_url": self.url,
                 "api__workers": 1,
@@ -113,9 +114,7 @@ class Sandbox:
             self.kill(name)
 
     def _command(self, program: str, *args: str) -> list[str]:
-        return (
-            [sys.executable, "-m", "airflow", *args] if program == "airflow" else [program, *args]
-        )
+        return [sys.executable, "-m", program, *args] if program == "airflow" else [program, *args]
 
     def run(
         self, *command: str, check: bool = True, **env: str
@@ -161,12 +160,8 @@ class Sandbox:
         self.start(name, "airflow", "scheduler", "--skip-serve-logs", **env)
 
     def start_api(self) -> None:
-        server = (
-            ("api-server", "--host")
-            if VERSION >= (3, 0)
-            else ("webserver", "--workers", "1", "--hostname")
-        )
-        self.start("api", "airflow", *server, "127.0.0.1", "--port", str(self.port))
+        server = "api-server --host" if _AIRFLOW.has_api_server else "webserver -w 1 --hostname"
+        self.start("api", "airflow", *server.split(), "127.0.0.1", "--port", str(self.port))
 
     def wait_for_api(self) -> None:
         def is_up() -> bool:

@@ -11,12 +11,10 @@ import airflow
 from airflow.configuration import conf
 
 from ..model.settings import OPTIONS, Settings, parse_settings
+from .capabilities import Capabilities
 
-VERSION_TEXT: str = airflow.__version__
-VERSION = tuple(int(part) for part in re.findall(r"\d+", VERSION_TEXT)[:2])
+AIRFLOW = Capabilities(airflow.__version__)
 PACKAGE_FOLDER = os.path.dirname(airflow.__file__) + os.sep
-IS_TESTED = VERSION <= (3, 4)
-HAS_PLUGIN_PAGES = VERSION >= (3, 1)
 
 
 class UnsupportedAirflow(Exception):
@@ -60,7 +58,7 @@ def native_tracing() -> bool:
 @functools.cache
 def multi_team() -> bool:
     """Each team may then have an SMTP connection of its own, which the courier cannot use."""
-    return VERSION >= (3, 2) and flag("core", "multi_team")
+    return AIRFLOW.has_teams and flag("core", "multi_team")
 
 
 def is_scheduler(component: object) -> bool:

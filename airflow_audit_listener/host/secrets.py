@@ -5,16 +5,16 @@ import sys
 from importlib import import_module
 
 from ..plumbing.text import CUT, cleaned, fit
-from .config import VERSION
+from .config import AIRFLOW
 
 DROPPED = "[dropped: could not be redacted]"
 MAX_VALUE = 1_000
 _LONGEST_SECRET = 64_000
 _URI_PASSWORD = re.compile(r"(://[^\s/:@]{0,250}:)[^\s/]{1,2000}@")
 
-if VERSION >= (3, 1):  # the SDK and the core each keep their own list of secrets
+if AIRFLOW.has_two_maskers:
     _MASKERS = ["airflow.sdk._shared.secrets_masker", "airflow._shared.secrets_masker"]
-elif VERSION >= (3, 0):
+elif AIRFLOW.has_task_sdk:
     _MASKERS = ["airflow.sdk.execution_time.secrets_masker"]
 else:
     _MASKERS = ["airflow.utils.log.secrets_masker"]

@@ -7,14 +7,13 @@ from typing import Any
 
 from ..model.ids import digest
 from ..model.snapshots import Trace
-from .config import VERSION, native_tracing, settings
+from .config import AIRFLOW, native_tracing, settings
 
 _TRACEPARENT = re.compile(r"\w\w-([0-9a-f]{32})-([0-9a-f]{16})-([0-9a-f]{2})")
 
 
 def carried(carrier: Any) -> Trace | None:
-    """From 3.2 Airflow gives every run a trace id, also with its own tracing off."""
-    if not isinstance(carrier, dict) or not (VERSION >= (3, 2) or native_tracing()):
+    if not isinstance(carrier, dict) or not (AIRFLOW.always_fills_carrier or native_tracing()):
         return None
     if not (match := _TRACEPARENT.fullmatch(str(carrier.get("traceparent")))):
         return None
@@ -22,7 +21,7 @@ def carried(carrier: Any) -> Trace | None:
 
 
 def derived(dag_id: str, run_id: str, started_at: datetime | None) -> Trace:
-    if VERSION < (3, 0) and native_tracing() and started_at:
+    if AIRFLOW.derives_trace_ids and native_tracing() and started_at:
         from airflow.traces.utils import gen_dag_span_id, gen_trace_id
 
         run = SimpleNamespace(dag_id=dag_id, run_id=run_id, start_date=started_at)
@@ -30,8 +29,3 @@ def derived(dag_id: str, run_id: str, started_at: datetime | None) -> Trace:
     # A clear and a reused run id both give a new start time.
     trace_id = digest(settings().deployment, dag_id, run_id, started_at)
     return Trace(trace_id, digest(trace_id)[:16])
-
-
-def carrier_comes_late() -> bool:
-    """Airflow 3.0 and 3.1 fill a run's carrier a moment after it starts."""
-    return (3, 0) <= VERSION < (3, 2) and native_tracing()

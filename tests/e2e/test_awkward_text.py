@@ -3,11 +3,11 @@
 import json
 
 import pytest
-from harness import oracle
+from harness import VERSION, oracle
 from harness.receivers import attributes_of
 from harness.site import as_data
 
-from airflow_audit_listener.demo.sandbox import VERSION, wait_until
+from airflow_audit_listener.demo.sandbox import wait_until
 
 CANARY = "Kx9f3b-canary-Zq7-secret"
 LONG_DAG = "d" * 240

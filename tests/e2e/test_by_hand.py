@@ -3,10 +3,10 @@
 from datetime import UTC, datetime
 
 import pytest
-from harness import oracle
+from harness import VERSION, oracle
 from harness.site import utc
 
-from airflow_audit_listener.demo.sandbox import VERSION, wait_until
+from airflow_audit_listener.demo.sandbox import wait_until
 
 RAN = "1 RUNNING, 1 SUCCESS"
 

@@ -1,10 +1,10 @@
 """Attempts that end with no hook, or with hooks that mislead."""
 
 import pytest
-from harness import oracle
+from harness import VERSION, oracle
 from harness.site import as_data, utc
 
-from airflow_audit_listener.demo.sandbox import VERSION, wait_until
+from airflow_audit_listener.demo.sandbox import wait_until
 
 RAN, FAILED = "1 RUNNING, 1 SUCCESS", "1 RUNNING, 1 FAILED"
 OPTIONAL = {"loops": (3, 4), "approval": (3, 1)}

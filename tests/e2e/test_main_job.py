@@ -1,10 +1,10 @@
 """Rows, one trace and one mail per run, from DAGs that know nothing of us."""
 
 import pytest
-from harness import oracle
+from harness import VERSION, oracle
 from harness.site import as_data, utc
 
-from airflow_audit_listener.demo.sandbox import VERSION, wait_until
+from airflow_audit_listener.demo.sandbox import wait_until
 
 pytestmark = pytest.mark.core
 DAGS = ("successful", "retried", "mapped", "failed", "ends_from_trigger")

@@ -6,9 +6,9 @@ import socket
 from pathlib import Path
 
 import pytest
-from harness import oracle
+from harness import VERSION, oracle
 
-from airflow_audit_listener.demo.sandbox import VERSION, wait_until
+from airflow_audit_listener.demo.sandbox import wait_until
 
 NO_SNOWFLAKE = {"AIRFLOW__AUDIT__SNOWFLAKE_CONN_ID": ""}
 

@@ -4,9 +4,8 @@ import shutil
 
 import pytest
 import requests
+from harness import VERSION
 from harness.site import PASSWORD
-
-from airflow_audit_listener.demo.sandbox import VERSION
 
 pytestmark = pytest.mark.skipif(VERSION < (3, 1), reason="plugin pages came with 3.1")
 ROUTES = ("/", "/dags/bad", "/dags/bad/runs/r1")

@@ -1,10 +1,10 @@
 """Spans, logs and metrics, decoded from what real receivers got."""
 
 import pytest
-from harness import oracle
+from harness import VERSION, oracle
 from harness.receivers import Collector, HttpCollector, attributes_of
 
-from airflow_audit_listener.demo.sandbox import VERSION, wait_until
+from airflow_audit_listener.demo.sandbox import wait_until
 
 DELTA, CUMULATIVE, CONSUMER = 1, 2, 5
 

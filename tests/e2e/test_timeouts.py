@@ -1,9 +1,7 @@
 """Attempts that the scheduler gives up on."""
 
 import pytest
-from harness import oracle
-
-from airflow_audit_listener.demo.sandbox import VERSION
+from harness import VERSION, oracle
 
 HEARTBEAT = (
     "TASK_INSTANCE_HEARTBEAT_TIMEOUT" if VERSION >= (3, 0) else "SCHEDULER_ZOMBIE_TASK_THRESHOLD"

@@ -1,0 +1,3 @@
+from importlib.metadata import version
+
+VERSION = tuple(map(int, version("apache-airflow").split(".")[:2]))

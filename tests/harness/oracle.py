@@ -2,8 +2,7 @@
 
 from collections import Counter, defaultdict
 
-from airflow_audit_listener.demo.sandbox import VERSION
-
+from . import VERSION
 from .site import utc
 
 _FINISHED = ("success", "failed", "skipped", "upstream_failed", "removed")

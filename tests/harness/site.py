@@ -12,9 +12,10 @@ import psutil
 import requests
 from cryptography.fernet import Fernet
 
-from airflow_audit_listener.demo.sandbox import VERSION, Sandbox, wait_until
+from airflow_audit_listener.demo.sandbox import Sandbox, wait_until
 from airflow_audit_listener.plumbing.guard import FAULT
 
+from . import VERSION
 from .databases import execute
 from .receivers import Collector, Mailbox
 

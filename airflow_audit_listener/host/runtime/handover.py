@@ -12,13 +12,11 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 from typing import Any
 
-from ...model import ids
 from ...model.notes import Note
-from ..config import VERSION, option
+from .. import keys
+from ..config import AIRFLOW
 from .hooks import key_of_task, state_of
 
-KEY_PREFIX = "audit-handover-"
-TASKS_REACH_DATABASE = VERSION < (3, 0)
 _BREAKS_A_URL = re.compile(r"[/?#%]|^\.\.?$")  # Airflow puts the run id in the XCom's path as it is
 
 _spare_line: int | None = None
@@ -28,33 +26,22 @@ def push(ti: Any, note: Note) -> None:
     from airflow.sdk.execution_time import comms, task_runner
 
     is_poke = state_of(ti) == "up_for_reschedule"
-    next_start_deletes_it = is_poke or (state_of(ti) == "up_for_retry" and VERSION < (3, 4))
+    next_start_deletes_it = is_poke or (
+        state_of(ti) == "up_for_retry" and AIRFLOW.retry_deletes_xcoms
+    )
     if _backend_ignores_it() and not (next_start_deletes_it or _BREAKS_A_URL.search(ti.run_id)):
-        key = f"{KEY_PREFIX}{ti.try_number}-{time.time_ns()}"
+        key = f"{keys.HANDOVER}{ti.try_number}-{time.time_ns()}"
         task_runner._xcom_push_to_db(ti, key, note.encode())
         return
     # A poke that has nothing new to name replaces the one before, so they do not pile up.
     serial = note.topics if is_poke else time.time_ns()
-    key = f"{variable_prefix(ti.dag_id, ti.run_id)}0{key_of_task(ti)}-{serial}"
+    key = f"{keys.variable_prefix(ti.dag_id, ti.run_id)}0{key_of_task(ti)}-{serial}"
     about = "On its way to the audit journal, which then deletes it."
     answer = task_runner.SUPERVISOR_COMMS.send(
         comms.PutVariable(key=key, value=note.encode(), description=about)
     )
     if isinstance(answer, comms.ErrorResponse):
         raise OSError(answer.error)
-
-
-def variable_prefix(dag_id: str, run_id: str) -> str:
-    """Keys go on with 0, so that they lie between this and 1 in every collation."""
-    return f"{KEY_PREFIX}{ids.digest(dag_id, run_id)}-"
-
-
-def attempt_key_of(variable: str) -> str:
-    return variable.split("-")[3][1:]
-
-
-def try_of(key: str) -> str:
-    return key.removeprefix(KEY_PREFIX).partition("-")[0]
 
 
 @contextmanager
@@ -82,20 +69,9 @@ def mend_the_line() -> None:
 
 @functools.cache
 def _backend_ignores_it() -> bool:
-    """Up to 3.3 the next try passes our XCom to the backend's `purge()`, which could fail it."""
-    if VERSION >= (3, 4):
+    """The next try may pass our XCom to the backend's `purge()`, which could fail it."""
+    if not AIRFLOW.retry_deletes_xcoms:
         return True
     from airflow.sdk.execution_time.xcom import XCom
 
-    return str(XCom.purge.__qualname__) == "BaseXCom.purge" and (
-        str(XCom.delete.__qualname__) == "BaseXCom.delete"
-    )
-
-
-@functools.cache
-def seconds_allowed(outcome: str, retrying: bool) -> float:
-    """How long after its state was committed a task's process may still hand over."""
-    committed_first = outcome == "success" or (
-        outcome == "skipped" if VERSION < (3, 0) else retrying and VERSION < (3, 4)
-    )
-    return float(option("core", "task_success_overtime") or 20) + 5 if committed_first else 0
+    return all(method.__qualname__.startswith("BaseXCom.") for method in (XCom.purge, XCom.delete))

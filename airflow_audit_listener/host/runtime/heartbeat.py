@@ -4,7 +4,7 @@ from collections.abc import Collection
 from datetime import datetime, timedelta
 
 from ...model.events import now
-from ..config import VERSION
+from ..config import AIRFLOW
 
 VARIABLE = "audit_mail_heartbeat"
 PATIENCE = timedelta(minutes=10)
@@ -24,7 +24,7 @@ def publish(working_at: datetime, but_not_for: Collection[str]) -> None:
 def mail_is_working(dag_id: str) -> bool:
     """Called in a task's process. Any doubt is a no: a duplicate beats a miss."""
     try:
-        if VERSION >= (3, 0):
+        if AIRFLOW.has_task_sdk:
             from airflow.sdk import Variable
 
             value = Variable.get(VARIABLE)

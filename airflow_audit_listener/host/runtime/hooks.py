@@ -4,13 +4,13 @@ from typing import Any
 
 from ...model import ids
 from ...model.snapshots import Trace
-from .. import traces
-from ..config import VERSION, settings
+from .. import keys, traces
+from ..config import AIRFLOW, settings
 
 
 def is_own_process(ti: Any, error: object) -> bool:
     """Whether an end hook with no start hook before it is in the task's process."""
-    if VERSION >= (3, 0):
+    if AIRFLOW.has_task_sdk:
         return not hasattr(ti, "_sa_instance_state")
     return isinstance(error, BaseException)
 
@@ -27,8 +27,8 @@ def state_of(ti: Any) -> str | None:
 
 def identify(ti: Any) -> tuple[str, Trace]:
     """The attempt id and trace that the courier will compute for this task instance."""
-    run = ti._ti_context_from_server.dag_run if VERSION >= (3, 0) else ti.dag_run
-    row_id = str(ti.id) if VERSION >= (3, 0) else run.id
+    run = ti._ti_context_from_server.dag_run if AIRFLOW.has_task_sdk else ti.dag_run
+    row_id = str(ti.id) if AIRFLOW.has_attempt_ids else run.id
     attempt_id = ids.attempt_id(
         settings().deployment, ti.dag_id, ti.run_id, ti.task_id, _index(ti), ti.try_number, row_id
     )
@@ -36,19 +36,12 @@ def identify(ti: Any) -> tuple[str, Trace]:
     return attempt_id, trace or traces.derived(ti.dag_id, ti.run_id, run.start_date)
 
 
-def attempt_key(airflow_id: object, task_id: str, map_index: int, try_number: int | str) -> str:
-    """Joins a note to its attempt. Up to 3.3, a hook can see the id of the next try."""
-    return ids.digest(
-        str(airflow_id) if VERSION >= (3, 4) else f"{task_id}/{map_index}/{try_number}"
-    )
-
-
 def key_of_task(ti: Any) -> str:
-    return attempt_key(getattr(ti, "id", None), ti.task_id, _index(ti), ti.try_number)
+    return keys.of_attempt(getattr(ti, "id", None), ti.task_id, _index(ti), ti.try_number)
 
 
-def key_of_run(run: Any, state: str | None = None) -> str:
-    return ids.digest(run.id, run.clear_number, state or state_of(run))
+def key_of_run(run: Any) -> str:
+    return keys.of_run(run.id, run.clear_number, state_of(run))
 
 
 def _index(ti: Any) -> int:

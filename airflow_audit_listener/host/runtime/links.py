@@ -3,12 +3,12 @@
 from urllib.parse import quote, urlencode, urlsplit
 
 from ...model.events import Event
-from ..config import VERSION, option
+from ..config import AIRFLOW, option
 
 
 def base_url() -> str:
     """Empty unless the site has set it: a link to localhost helps nobody."""
-    url = option("api" if VERSION >= (3, 0) else "webserver", "base_url").rstrip("/")
+    url = option("api" if AIRFLOW.has_api_server else "webserver", "base_url").rstrip("/")
     return url if url.startswith("http") and url != "http://localhost:8080" else ""
 
 
@@ -17,7 +17,7 @@ def base_path() -> str:
 
 
 def run_path(dag_id: str, run_id: str) -> str:
-    if VERSION < (3, 0):
+    if not AIRFLOW.has_api_server:
         return f"/dags/{quote(dag_id)}/grid?{urlencode({'dag_run_id': run_id})}"
     return f"/dags/{quote(dag_id)}/runs/{quote(run_id, safe='')}"
 
@@ -25,7 +25,7 @@ def run_path(dag_id: str, run_id: str) -> str:
 def log_path(event: Event) -> str:
     run = run_path(event.dag_id, event.run_id)
     mapped = event.map_index is not None and event.map_index >= 0
-    if VERSION < (3, 0):
+    if not AIRFLOW.has_api_server:
         index = {"map_index": event.map_index} if mapped else {}
         return f"{run}&{urlencode({'task_id': event.task_id, 'tab': 'logs', **index})}"
     query = dict(zip(("region_id", "region_index"), event.context.get("region", ()), strict=False))

@@ -20,7 +20,7 @@ from airflow.utils.log.log_reader import TaskLogReader
 from airflow.utils.session import create_session
 from sqlalchemy import select
 
-from ..config import VERSION, flag
+from ..config import AIRFLOW, flag
 from .log_text import tail_of
 from .logs import TOO_SLOW, UNREADABLE, Place, Tail
 
@@ -109,7 +109,7 @@ def _read_only_file_tails(handler: Any, scratch: Path) -> None:
 
 def _tail(reader: Any, place: Place, patience: _Patience) -> Tail:
     where: dict[str, object] = dict(zip(Place._fields[:4], place, strict=False))
-    if VERSION >= (3, 4):
+    if AIRFLOW.has_one_table_of_tries:
         where = {"id": UUID(place.airflow_id)} if place.airflow_id else {"id": None}
     query = select(TaskInstance).filter_by(**where).execution_options(include_all_attempts=True)
     try:

@@ -7,7 +7,7 @@ from collections.abc import Iterable, Iterator
 from typing import Any
 
 from ...plumbing.text import without_split_words
-from ..config import VERSION
+from ..config import AIRFLOW
 from ..secrets import redact
 from .logs import LINES, Tail
 from .tracebacks import Frame, Raised, error_fields
@@ -48,7 +48,7 @@ class _Ending:
 
 def tail_of(chunks: Any) -> Tail:
     ending = _Ending()
-    found = _entries(chunks, ending) if VERSION >= (3, 0) else _text(chunks, ending)
+    found = _entries(chunks, ending) if AIRFLOW.has_structured_logs else _text(chunks, ending)
     if not (lines := deque(_without_sources(found), maxlen=LINES)):
         return _NO_LOG
     # The task's own secrets are unknown here, and Airflow has masked only those that were whole.

@@ -13,7 +13,7 @@ from typing import Any
 
 from airflow.configuration import conf
 
-from ..config import VERSION, flag, option
+from ..config import AIRFLOW, flag, option
 
 
 @dataclass(frozen=True)
@@ -37,11 +37,11 @@ def transport() -> Transport:
     backend = option("email", "email_backend")
     if backend and not (backend.startswith("airflow.") and backend.endswith(".send_email_smtp")):
         return Transport(f"email_backend {backend}", _send_by_backend, _load_backend, True)
-    conn_id = "smtp_default" if VERSION >= (3, 2) else option("email", "email_conn_id")
+    conn_id = "smtp_default" if AIRFLOW.mails_by_connection else option("email", "email_conn_id")
     connection = _connection(conn_id)
     host = option("smtp", "smtp_host") or "localhost"
-    # From 3.2 Airflow uses the connection, and before that the config. Either serves alone.
-    if connection and connection.host and (VERSION >= (3, 2) or host == "localhost"):
+    # Where only one of the two is set up, it serves on any version.
+    if connection and connection.host and (AIRFLOW.mails_by_connection or host == "localhost"):
         where = f"connection {conn_id} ({connection.host}:{connection.port or 'default port'})"
         sender = option("email", "from_email") or connection.extra_dejson.get("from_email")
         return _smtp(where, partial(_open_hook, conn_id), sender)
@@ -56,7 +56,7 @@ def subject_template() -> str:
 
 
 def _connection(conn_id: str) -> Any:
-    if VERSION >= (3, 1):
+    if AIRFLOW.has_sdk_hooks:
         from airflow.sdk import BaseHook
     else:
         from airflow.hooks.base import BaseHook
@@ -105,7 +105,7 @@ def _open_config(host: str, port: int, login: Any) -> Iterator[smtplib.SMTP]:
     timeout = int(option("smtp", "smtp_timeout") or 30)
     tls = None if option("email", "ssl_context") == "none" else ssl.create_default_context()
     user, password = (login.login, login.password) if login else (None, None)
-    if not (user and password) and VERSION < (3, 0):
+    if not (user and password) and AIRFLOW.has_smtp_login_options:
         user, password = option("smtp", "smtp_user"), option("smtp", "smtp_password")
     implicit_tls = flag("smtp", "smtp_ssl")
     connect = partial(smtplib.SMTP_SSL, context=tls) if implicit_tls else smtplib.SMTP

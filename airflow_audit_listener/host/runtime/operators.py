@@ -4,10 +4,9 @@ from typing import Any
 
 from ...model.addresses import parse_addresses
 from ...model.notes import MAX_RECIPIENTS
-from ..config import IS_TESTED, VERSION, flag, multi_team
+from ..config import AIRFLOW, flag, multi_team
+from ..keys import MUTED
 
-# In `default_args`, the one place for our data that reaches the serialized DAG on every version.
-MUTED = "audit_muted_task_ids"
 _LEFT_ON = "audit_mail_left_on"
 _HIDDEN = "_audit_end_from_trigger"
 
@@ -29,7 +28,7 @@ def restore_end_from_trigger(task: Any) -> None:
 def mute(task: Any) -> None:
     """Switch off Airflow's mail for a task whose failure we will mail."""
     arguments = _arguments(task)
-    if not IS_TESTED or multi_team() or not parse_addresses(arguments.get("email")):
+    if not AIRFLOW.is_tested or multi_team() or not parse_addresses(arguments.get("email")):
         return
     wanted = arguments.get("email_on_failure")
     if wanted is None:
@@ -45,7 +44,7 @@ def mute(task: Any) -> None:
 
 def _is_parsed_to_be_run(task: Any) -> bool:
     """Airflow 2 calls some of a task's code before our start hook, which is then too late."""
-    if VERSION >= (3, 0):
+    if AIRFLOW.has_task_sdk:
         return False
     from airflow.utils.dag_parsing_context import get_parsing_context
 

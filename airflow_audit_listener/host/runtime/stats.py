@@ -3,19 +3,19 @@
 import functools
 from typing import Any
 
-from ..config import VERSION, flag
+from ..config import AIRFLOW, flag
 
 
 @functools.cache
 def _client() -> Any:
-    if VERSION < (3, 2):
+    if not AIRFLOW.has_shared_stats:
         from airflow.stats import Stats
 
         return Stats
     from airflow._shared.observability.metrics import stats
     from airflow.observability.metrics.stats_utils import get_stats_factory
 
-    if VERSION < (3, 3):
+    if not AIRFLOW.has_stats_functions:
         stats.Stats.initialize(factory=get_stats_factory(stats.Stats))
         return stats.Stats
     legacy_names = flag("metrics", "legacy_names_on")

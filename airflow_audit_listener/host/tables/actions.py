@@ -11,7 +11,7 @@ from sqlalchemy import bindparam, or_, select
 from sqlalchemy.engine import Connection
 
 from ...model.snapshots import Action, Actions, Attempt, Run
-from ..config import VERSION
+from ..config import AIRFLOW
 from ..secrets import redact
 from . import dags, runs
 from .models import event_log as log
@@ -31,7 +31,7 @@ _TASK_MARKS = {"patch_task_instance", "patch_task_group_instances"}
 _DRY_BY_DEFAULT = _CLEARS - {"cli_task_clear"}
 _VIEW_MARKS: set[str] = set()
 _UNADDRESSED: set[str] = set()  # list views log no DAG, run or task
-if VERSION < (3, 0):
+if not AIRFLOW.has_api_server:
 
     def _rest(*names: str) -> set[str]:
         return {f"{via}.{name}" for via in ("api", "ui") for name in names}

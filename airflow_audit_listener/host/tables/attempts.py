@@ -1,5 +1,6 @@
 """Reads a run's attempts, wherever this Airflow keeps them."""
 
+import functools
 from collections import defaultdict
 from collections.abc import Iterator
 from dataclasses import replace
@@ -10,11 +11,10 @@ from sqlalchemy import func, null, select
 from sqlalchemy.engine import Connection
 
 from ...model.snapshots import Attempt, Run, RunRef
-from .. import traces
-from ..config import VERSION
-from ..runtime import handover
-from ..runtime.hooks import attempt_key
-from .models import ATTEMPT_COLUMNS, ONE_TABLE_OF_TRIES, history, optional, reschedule
+from .. import keys, traces
+from ..config import AIRFLOW, option
+from . import models
+from .models import ATTEMPT_COLUMNS, history, optional, reschedule
 from .models import task_instance as live
 
 _FINISHED = {"success", "failed", "skipped", "upstream_failed", "removed"}
@@ -22,7 +22,7 @@ _ACTIVE = {"running", "deferred", "up_for_reschedule", "awaiting_input"}
 
 
 def _select(table: Any, id_column: str) -> Any:
-    if ONE_TABLE_OF_TRIES:
+    if AIRFLOW.has_one_table_of_tries:
         from airflow.models.task_coordinates import public_map_index_expression
 
         map_index = public_map_index_expression(table)
@@ -31,7 +31,7 @@ def _select(table: Any, id_column: str) -> Any:
     return select(
         *(table.c[name] for name in ATTEMPT_COLUMNS.split()),
         map_index.label("map_index"),
-        (table.c[id_column] if VERSION >= (3, 0) else null()).label("airflow_id"),
+        (table.c[id_column] if AIRFLOW.has_attempt_ids else null()).label("airflow_id"),
         *(
             optional(table, name)
             for name in ("working_set", "region_id", "region_index", "context_carrier")
@@ -41,21 +41,17 @@ def _select(table: Any, id_column: str) -> Any:
 
 
 _LIVE = _select(live, "id")
-_HISTORY = None if ONE_TABLE_OF_TRIES else _select(history, "task_instance_id")
-
-
-def _of(table: Any, ref: RunRef) -> Any:
-    return (table.c.dag_id == ref.dag_id) & (table.c.run_id == ref.run_id)
+_HISTORY = None if AIRFLOW.has_one_table_of_tries else _select(history, "task_instance_id")
 
 
 def read(db: Connection, run: Run) -> list[Attempt]:
-    rows = db.execute(_LIVE.where(_of(live, run.ref))).all()
+    rows = db.execute(_LIVE.where(models.of_run(live, run.ref))).all()
     if _HISTORY is None:
         found = [_attempt(row, run, current=bool(row.working_set)) for row in rows]
     else:
         # History second: a try that is archived between the two reads is then still seen.
         earlier = defaultdict(list)
-        for row in db.execute(_HISTORY.where(_of(history, run.ref))):
+        for row in db.execute(_HISTORY.where(models.of_run(history, run.ref))):
             earlier[row.task_id, row.map_index].append(_attempt(row, run, current=False))
         found = [
             attempt
@@ -91,7 +87,7 @@ def _tries(row: Any, earlier: list[Attempt], run: Run) -> Iterator[Attempt]:
                 current=False,
                 changed_at=latest.queued_at or latest.changed_at,
                 operator=latest.operator,
-                note_key=attempt_key(None, row.task_id, row.map_index, number),
+                note_key=keys.of_attempt(None, row.task_id, row.map_index, number),
             )
 
 
@@ -104,7 +100,7 @@ def _attempt(row: Any, run: Run, *, current: bool) -> Attempt:
         outcome = "removed"
     retrying = outcome == "failed" and not current
     changed_at = max(filter(None, (row.updated_at, row.end_date)), default=run.changed_at)
-    allowed = handover.seconds_allowed(outcome, retrying) if outcome and not row.next_method else 0
+    allowed = _handover_seconds(outcome, retrying) if outcome and not row.next_method else 0
     return Attempt(
         task_id=row.task_id,
         map_index=row.map_index,
@@ -130,17 +126,24 @@ def _attempt(row: Any, run: Run, *, current: bool) -> Attempt:
         pool=row.pool,
         queue=row.queue,
         trace=traces.carried(row.context_carrier),
-        note_key=attempt_key(row.airflow_id, row.task_id, row.map_index, row.try_number),
+        note_key=keys.of_attempt(row.airflow_id, row.task_id, row.map_index, row.try_number),
         dag_version=row.dag_version_id and str(row.dag_version_id),
     )
 
 
+@functools.cache
+def _handover_seconds(outcome: str, retrying: bool) -> float:
+    """How long after its state was committed a task's process may still hand over."""
+    committed_first = outcome == "success" or (retrying and AIRFLOW.commits_retry_before_hook)
+    committed_first |= outcome == "skipped" and AIRFLOW.commits_skip_before_hook
+    return float(option("core", "task_success_overtime") or 20) + 5 if committed_first else 0
+
+
 def first_pokes(db: Connection, ref: RunRef) -> dict[str, datetime]:
-    """On Airflow 3 each poke of a rescheduled sensor resets its start date."""
-    if VERSION < (3, 0):
+    if not AIRFLOW.poke_resets_start:
         return {}
     place = [live.c.id, live.c.task_id, optional(live, "map_index"), live.c.try_number]
     first = func.min(reschedule.c.start_date)
     query = select(first, *place).join_from(live, reschedule, reschedule.c.ti_id == live.c.id)
-    rows = db.execute(query.where(_of(live, ref)).group_by(live.c.id))
-    return {attempt_key(*place): started_at for started_at, *place in rows}
+    rows = db.execute(query.where(models.of_run(live, ref)).group_by(live.c.id))
+    return {keys.of_attempt(*place): started_at for started_at, *place in rows}

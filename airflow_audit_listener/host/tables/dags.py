@@ -15,8 +15,8 @@ from sqlalchemy import select
 
 from ...model.addresses import parse_addresses
 from ...model.snapshots import Shape
-from ..config import VERSION, multi_team
-from ..runtime.operators import MUTED
+from ..config import AIRFLOW, multi_team
+from ..keys import MUTED
 from .database import engine
 from .models import serialized_dag as stored
 
@@ -29,7 +29,7 @@ def read(dag_id: str, version: str | None) -> Shape:
         if version:
             as_stored = uuid.UUID(version)
             found = db.scalar(query.filter_by(dag_version_id=as_stored))
-        if VERSION >= (3, 0):
+        if AIRFLOW.has_dag_versions:
             query = query.order_by(stored.c.created_at.desc())
         found = found or db.scalar(query.limit(1))
     return _load(dag_id, found) if found else Shape()

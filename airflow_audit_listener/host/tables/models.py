@@ -5,7 +5,8 @@ from typing import Any
 
 from sqlalchemy import null
 
-from ..config import VERSION, VERSION_TEXT, UnsupportedAirflow
+from ...model.snapshots import RunRef
+from ..config import AIRFLOW, UnsupportedAirflow
 
 
 def _table(module: str, model: str, needed: str) -> Any:
@@ -15,11 +16,15 @@ def _table(module: str, model: str, needed: str) -> Any:
             getattr(table.c, name)
     except (ImportError, AttributeError) as moved:
         raise UnsupportedAirflow(
-            f"airflow-audit-listener does not know the tables of Airflow {VERSION_TEXT} "
+            f"airflow-audit-listener does not know the tables of Airflow {AIRFLOW.version} "
             f"({model}: {moved}). Nothing is audited and Airflow's own mail stays on. "
             "Upgrade the package; it then catches up."
         ) from None
     return table
+
+
+def of_run(table: Any, ref: RunRef) -> Any:
+    return (table.c.dag_id == ref.dag_id) & (table.c.run_id == ref.run_id)
 
 
 def optional(table: Any, name: str) -> Any:
@@ -27,7 +32,6 @@ def optional(table: Any, name: str) -> Any:
     return table.c[name] if name in table.c else null().label(name)
 
 
-ONE_TABLE_OF_TRIES = VERSION >= (3, 4)
 ATTEMPT_COLUMNS = (
     "task_id try_number max_tries state pid next_method queued_dttm start_date end_date "
     "updated_at operator custom_operator_name hostname pool queue"
@@ -45,7 +49,7 @@ reschedule = _table("taskreschedule", "TaskReschedule", "start_date")
 serialized_dag = _table("serialized_dag", "SerializedDagModel", "data data_compressed dag_hash")
 history: Any = None
 xcom: Any = None
-if ONE_TABLE_OF_TRIES:
+if AIRFLOW.has_one_table_of_tries:
     _needed = f"{ATTEMPT_COLUMNS} id working_set region_id region_index"
     task_instance = _table("taskinstance", "TaskInstance", _needed)
     xcom = _table("xcom", "XComModelV2", "task_instance_id key value")
@@ -53,5 +57,5 @@ if ONE_TABLE_OF_TRIES:
 else:
     task_instance = _table("taskinstance", "TaskInstance", ATTEMPT_COLUMNS)
     history = _table("taskinstancehistory", "TaskInstanceHistory", ATTEMPT_COLUMNS)
-    if VERSION >= (3, 0):
+    if AIRFLOW.has_task_sdk:
         xcom = _table("xcom", "XComModel", "dag_id run_id task_id map_index key value")

@@ -9,13 +9,12 @@ from sqlalchemy.engine import Connection
 
 from ...model.events import now
 from ...model.snapshots import Run, RunRef
-from .. import traces
-from ..config import VERSION
-from ..runtime import hooks
+from .. import keys, traces
+from ..config import AIRFLOW, native_tracing
 from .models import RUN_COLUMNS, dag, dag_run, optional, task_instance
 
 _ENDINGS = ("success", "failed")
-_LOGICAL_DATE = dag_run.c["logical_date" if VERSION >= (3, 0) else "execution_date"]
+_LOGICAL_DATE = dag_run.c["logical_date" if AIRFLOW.has_renamed_columns else "execution_date"]
 _REF = (dag_run.c.id, dag_run.c.dag_id, dag_run.c.run_id)
 _OF_RUN = (task_instance.c.dag_id == dag_run.c.dag_id) & (
     task_instance.c.run_id == dag_run.c.run_id
@@ -69,7 +68,7 @@ def unfinished(db: Connection) -> dict[RunRef, Hashable]:
 
 def living_dags(db: Connection) -> set[str]:
     """Those whose file is there, even if it is broken."""
-    is_there = ~dag.c.is_stale if VERSION >= (3, 0) else dag.c.is_active
+    is_there = ~dag.c.is_stale if AIRFLOW.has_renamed_columns else dag.c.is_active
     return set(db.execute(select(dag.c.dag_id).where(is_there | dag.c.has_import_errors)).scalars())
 
 
@@ -112,10 +111,10 @@ def read(db: Connection, ref: RunRef) -> Run | None:
     if row is None:
         return None
     trace = traces.carried(row.context_carrier)
-    untraced = trace is None and row.state == "running" and traces.carrier_comes_late()
+    carrier_will_come = not trace and AIRFLOW.fills_carrier_late and native_tracing()
     return Run(
         ref=ref,
-        state="queued" if untraced else row.state,
+        state="queued" if carrier_will_come and row.state == "running" else row.state,
         clear_number=row.clear_number,
         run_type=row.run_type,
         logical_date=row.logical_date,
@@ -128,8 +127,8 @@ def read(db: Connection, ref: RunRef) -> Run | None:
         changed_at=row.updated_at or row.end_date or now(),
         triggered_by=row.triggering_user_name,
         trace=trace or traces.derived(ref.dag_id, ref.run_id, row.start_date),
-        note_keys={state: hooks.key_of_run(row, state) for state in {row.state, *_ENDINGS}},
-        id_may_be_reused=VERSION < (3, 0) and db.dialect.name == "sqlite",
+        note_keys={s: keys.of_run(row.id, row.clear_number, s) for s in {row.state, *_ENDINGS}},
+        id_may_be_reused=not AIRFLOW.has_attempt_ids and db.dialect.name == "sqlite",
         dag_version=row.created_dag_version_id and str(row.created_dag_version_id),
     )
 

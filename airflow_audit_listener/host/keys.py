@@ -1,0 +1,23 @@
+"""The keys under which `runtime` leaves things in Airflow, and `tables` finds them."""
+
+from ..model import ids
+from .config import AIRFLOW
+
+HANDOVER = "audit-handover-"
+# In `default_args`, the one place for our data that reaches the serialized DAG on every version.
+MUTED = "audit_muted_task_ids"
+
+
+def of_attempt(airflow_id: object, task_id: str, map_index: int, try_number: int | str) -> str:
+    """Joins a note to its attempt."""
+    by_place = f"{task_id}/{map_index}/{try_number}"
+    return ids.digest(str(airflow_id) if AIRFLOW.has_one_table_of_tries else by_place)
+
+
+def of_run(dag_run_id: int, clear_number: int, state: str | None) -> str:
+    return ids.digest(dag_run_id, clear_number, state)
+
+
+def variable_prefix(dag_id: str, run_id: str) -> str:
+    """Keys go on with 0, so that they lie between this and 1 in every collation."""
+    return f"{HANDOVER}{ids.digest(dag_id, run_id)}-"
