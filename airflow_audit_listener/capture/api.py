@@ -10,21 +10,21 @@ from opentelemetry import metrics, trace
 from ..telemetry.otlp import SCOPE
 
 if TYPE_CHECKING:
-    from .task import Attempt
+    from .task import Recording
 
 P = ParamSpec("P")
 R = TypeVar("R")
 
 
-def _attempt() -> "Attempt | None":
-    # Looked up, not imported: where the listener is not loaded, there is no attempt.
+def _recording() -> "Recording | None":
+    # Looked up, not imported: where the listener is not loaded, there is none.
     return getattr(sys.modules.get(f"{__package__}.task"), "current", None)
 
 
 def record(**facts: object) -> None:
     """Add facts to `details.facts` of this attempt's END row. A later value replaces an earlier."""
-    if attempt := _attempt():
-        attempt.facts.update(facts)
+    if recording := _recording():
+        recording.facts.update(facts)
 
 
 def get_tracer(name: str = SCOPE) -> trace.Tracer:
@@ -38,8 +38,8 @@ def get_meter(name: str = SCOPE) -> metrics.Meter:
 @contextmanager
 def instrument_task_context(context: object = None) -> Iterator[trace.Span]:
     """Yield the attempt's span. It is open already, so `context` is not needed."""
-    attempt = _attempt()
-    yield attempt.span if attempt else trace.INVALID_SPAN
+    recording = _recording()
+    yield recording.span if recording else trace.INVALID_SPAN
 
 
 def instrument_task(function: Callable[P, R]) -> Callable[P, R]:

@@ -1,4 +1,4 @@
-"""The attempt that this process is running, from its start hook to its hand-over."""
+"""The recording of the attempt that this process runs, from its start hook to its hand-over."""
 
 import logging
 import os
@@ -26,7 +26,7 @@ from .values import Reader
 log = logging.getLogger(__name__)
 
 
-class Attempt:
+class Recording:
     def __init__(self, ti: Any) -> None:
         self.ti = ti
         self.pid = os.getpid()
@@ -60,7 +60,7 @@ class Attempt:
         }
 
 
-current: Attempt | None = None
+current: Recording | None = None
 
 
 def is_current(ti: Any) -> bool:
@@ -72,7 +72,7 @@ def begin(ti: Any) -> None:
     if current:  # `airflow dags test` runs every attempt in one process
         current.cleanup.close()
     _restore_failure_mail(ti)
-    current = Attempt(ti)
+    current = Recording(ti)
     current.cleanup.enter_context(handover.holding_the_line())
     if not config.settings().why_not_recording:
         current.cleanup.enter_context(providers.serving(current.span, ti.dag_id, ti.task_id))
@@ -82,10 +82,10 @@ def end(ti: Any, error: BaseException | str | None) -> None:
     global current
     if not current:  # a template error comes before the start hook
         _restore_failure_mail(ti)
-    attempt, current = current or Attempt(ti), None
-    with attempt.cleanup:
+    recording, current = current or Recording(ti), None
+    with recording.cleanup:
         handover.mend_the_line()
-        log.info("Audited as attempt %s in trace %s", attempt.id, attempt.trace.trace_id)
+        log.info("Audited as attempt %s in trace %s", recording.id, recording.trace.trace_id)
         task, state = getattr(ti, "task", None), hooks.state_of(ti)
         is_final_failure = state == "failed"
         ours_to_mail = None
@@ -93,7 +93,7 @@ def end(ti: Any, error: BaseException | str | None) -> None:
             ours_to_mail = operators.recipients_now(task)
         # Whoever is not ours to mail hears from Airflow, unless we have never met this version.
         recipients = (ours_to_mail or ()) if is_final_failure and config.AIRFLOW.is_tested else None
-        known = describe_error(error) | attempt.observed()
+        known = describe_error(error) | recording.observed()
         note = Note("end", state=state, recipients=recipients, **known)
         if _hand_over(ti, note) and ours_to_mail:
             _mute_unless_mail_is_stuck(ti)
@@ -108,12 +108,12 @@ def pause() -> None:
     if state == "skipped":
         end(current.ti, None)
         return
-    attempt, current = current, None
-    with attempt.cleanup:
-        note = Note("pause", **attempt.observed())
+    recording, current = current, None
+    with recording.cleanup:
+        note = Note("pause", **recording.observed())
         news = note.span or note.details.keys() - {"inlets", "outlets"}
         if news and state in ("deferred", "awaiting_input", "up_for_reschedule"):
-            _hand_over(attempt.ti, note)
+            _hand_over(recording.ti, note)
 
 
 @guarded

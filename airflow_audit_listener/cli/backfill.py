@@ -4,12 +4,13 @@ from argparse import Namespace
 from rich.console import Console
 from rich.progress import track
 
+from .. import journal
 from ..host.config import settings
 from ..host.tables import runs
 from ..host.tables.database import engine
-from ..journal import lease, migrate, store
+from ..journal import lease, migrate
 from ..model.events import now
-from ..reconciler.ledger import Terms
+from ..reconciler.draft import Look
 from ..reconciler.run import reconcile
 from ..reconciler.sweep import watched_from
 
@@ -21,11 +22,11 @@ def run(args: Namespace) -> int:
     # Later runs are the courier's: taking them here would cost them their mail and spans.
     with engine().connect() as db:
         ended = runs.ended_between(db, args.since, watched_from(lease.read(db)))
-        still_open = store.open_runs(db)
+        still_open = journal.open_runs(db)
     refs = [ref for ref in ended if settings().audits(ref.dag_id) and ref not in still_open]
     added = 0
     for ref in track(refs, "Importing runs", console=Console(stderr=True)):
-        terms = Terms(settings(), now(), watching_since=now(), backfill=True)
-        added += len(reconcile(ref, terms, term=None).events)
+        look = Look(settings(), now(), watching_since=now(), backfill=True)
+        added += len(reconcile(ref, look, term=None).events)
     print(f"Added {added:,} rows from {len(refs):,} runs.", file=args.out)
     return 0

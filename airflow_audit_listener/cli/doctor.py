@@ -1,5 +1,6 @@
 from argparse import Namespace
 from collections.abc import Callable, Iterator
+from contextlib import closing
 from functools import partial
 
 from .. import listener, policy
@@ -95,11 +96,8 @@ def _courier() -> str:
 
 
 def _sink(build: Callable[[], Sink]) -> str:
-    sink = build()
-    try:
+    with closing(build()) as sink:
         return sink.check()
-    finally:
-        sink.rest()
 
 
 def _links() -> str:

@@ -1,5 +1,6 @@
 import sys
 from argparse import Namespace
+from contextlib import closing
 
 from ..host.config import settings
 from ..reports import views
@@ -16,13 +17,10 @@ def run(args: Namespace) -> int:
         return 0
     if not settings().snowflake_conn_id:
         sys.exit("Set AIRFLOW__AUDIT__SNOWFLAKE_CONN_ID to the connection that should create them.")
-    sink = SnowflakeSink(settings())
-    try:
+    with closing(SnowflakeSink(settings())) as sink:
         sink.prepare_tables()
         for statement in (made := views.statements(warehouse)):
             sink.execute(statement)
-    finally:
-        sink.rest()
     print(
         f"{warehouse.attempts.name}, {warehouse.runs.name} and {len(made)} views are ready.",
         file=args.out,

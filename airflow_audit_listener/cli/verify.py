@@ -5,14 +5,15 @@ from datetime import datetime, timedelta
 
 from sqlalchemy import select
 
+from .. import journal
 from ..host.config import settings
 from ..host.tables import runs
 from ..host.tables.database import engine
-from ..journal import cursors, lease, migrate, store
+from ..journal import cursors, lease, migrate
 from ..journal.schema import event as events
 from ..journal.schema import set_aside
 from ..model.events import Event, now
-from ..reconciler.ledger import Terms
+from ..reconciler.draft import Look
 from ..reconciler.run import plan
 from ..sinks.snowflake.sink import SnowflakeSink
 from . import output
@@ -53,11 +54,11 @@ def _against_airflow(since: datetime) -> Iterator[tuple[str, Event]]:
     """What the reconciler would still add, were it to look at every run now."""
     with engine().connect() as db:
         watching_since = lease.read(db).watching_since or now()
-        refs = runs.changed_since(db, max(since, watching_since)) | store.open_runs(db)
+        refs = runs.changed_since(db, max(since, watching_since)) | journal.open_runs(db)
     for ref in sorted(ref for ref in refs if settings().audits(ref.dag_id)):
-        terms = Terms(settings(), now(), watching_since)
-        for event in plan(ref, terms).outcome.events:
-            if event.event_time < terms.now - _ON_ITS_WAY:
+        look = Look(settings(), now(), watching_since)
+        for event in plan(ref, look).comparison.events:
+            if event.event_time < look.now - _ON_ITS_WAY:
                 yield "not in the journal", event
 
 
@@ -74,7 +75,7 @@ def _against_snowflake(since: datetime) -> Iterator[tuple[str, Event]]:
     try:
         while True:
             with engine().connect() as db:
-                page = store.read(db, *flushed, events.c.seq > after, limit=_PAGE, brief=True)
+                page = journal.read(db, *flushed, events.c.seq > after, limit=_PAGE, brief=True)
             if not page:
                 return
             statuses = sink.statuses(page)
@@ -85,4 +86,4 @@ def _against_snowflake(since: datetime) -> Iterator[tuple[str, Event]]:
                     yield "doubled in Snowflake" if landed[1:] else "differs in Snowflake", event
             after = page[-1].seq
     finally:
-        sink.rest()
+        sink.close()

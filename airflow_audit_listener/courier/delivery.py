@@ -3,7 +3,7 @@
 import logging
 import threading
 from collections.abc import Callable
-from contextlib import suppress
+from contextlib import closing, suppress
 
 from tenacity import (
     RetryCallState,
@@ -13,9 +13,10 @@ from tenacity import (
     wait_random_exponential,
 )
 
+from .. import journal
 from ..host.secrets import describe
 from ..host.tables.database import engine
-from ..journal import cursors, lease, store
+from ..journal import cursors, lease
 from ..model.events import Event, now
 from ..model.settings import Paused
 from ..sinks.base import Receipt, Refused, Sink, Unwanted
@@ -88,23 +89,22 @@ class Delivery:
         if self._stopped:
             return 0
         with engine().connect() as db:
-            state, head = cursors.read_all(db).get(self._name), store.head(db)
+            state, head = cursors.read_all(db).get(self._name), journal.head(db)
         if state is None:
             raise _Forgotten
         sink = self._sink = self._sink or self._build()
-        if state.last_success_at and not (state.flush_requested or state.last_error):
+        is_urgent = state.flush_requested or state.last_error
+        if sink.flush_interval and state.last_success_at and not is_urgent:
             early: float = sink.flush_interval - (now() - state.last_success_at).total_seconds()
-            if sink.flush_interval and early > 0:
+            if early > 0:
                 return early
-        try:
+        with closing(sink):
             delivered = self._drain(sink, state.acked_seq, head)
-            tended = sink.tend(hurried=state.flush_requested)
-            sent = delivered or tended.sent
+            due = sink.send_due(hurried=state.flush_requested)
+            sent = delivered or due.sent
             if state.last_error and not sent:  # having nothing to send is no recovery
                 sink.check()
-        finally:
-            sink.rest()
-        if sent or state.flush_requested or state.last_error:
+        if sent or is_urgent:
             changes: dict[str, object] = {"last_error": None, "unwanted": False}
             if sent:
                 changes["last_success_at"] = now()
@@ -113,7 +113,7 @@ class Delivery:
             with lease.writing(self._term) as db:
                 cursors.change(db, self._name, **changes)
         self._logged_reason = None
-        return tended.again_in
+        return due.again_in
 
     def _drain(self, sink: Sink, acked: int, head: int) -> bool:
         """Returns whether anything was really sent."""

@@ -7,7 +7,7 @@ from sqlalchemy import delete, insert, select, update
 from sqlalchemy.engine import Connection
 
 from ..model.events import Event
-from . import mails, store
+from . import events, mails
 from .schema import event, mail, set_aside, sink
 
 SNOWFLAKE, MAIL = "snowflake", "mail"
@@ -17,7 +17,7 @@ _ALL = select(sink).order_by(sink.c.name)
 def register(db: Connection, names: Collection[str]) -> None:
     """A new Snowflake gets all that the journal holds; the other sinks get no history."""
     for name in set(names) - set(read_all(db)):
-        start = 0 if name == SNOWFLAKE else store.head(db)
+        start = 0 if name == SNOWFLAKE else events.head(db)
         db.execute(
             insert(sink).values(name=name, acked_seq=start, flush_requested=False, failures=0)
         )
@@ -61,22 +61,22 @@ def request_flush(db: Connection, *, replay: bool, resend: bool) -> None:
 
 
 def after(db: Connection, seq: int, until: int, limit: int) -> list[Event]:
-    return store.read(db, event.c.seq > seq, event.c.seq <= until, limit=limit)
+    return events.read(db, event.c.seq > seq, event.c.seq <= until, limit=limit)
 
 
 def newest(db: Connection, after_seq: int, limit: int) -> list[Event]:
-    return after(db, max(after_seq, (head := store.head(db)) - limit), head, limit)
+    return after(db, max(after_seq, (head := events.head(db)) - limit), head, limit)
 
 
 def to_replay(db: Connection, name: str, limit: int) -> list[Event]:
     marked = select(set_aside.c.seq).filter_by(sink=name, replay=True).limit(limit)
     seqs = db.execute(marked).scalars().all()
-    return store.read(db, event.c.seq.in_(seqs)) if seqs else []
+    return events.read(db, event.c.seq.in_(seqs)) if seqs else []
 
 
-def settle(db: Connection, name: str, events: list[Event], refused: dict[int, str]) -> None:
+def settle(db: Connection, name: str, page: list[Event], refused: dict[int, str]) -> None:
     """Record the answer to a page: `refused` is set aside, and the rest no longer is."""
-    in_page = set_aside.c.seq.in_([one.seq for one in events])
+    in_page = set_aside.c.seq.in_([one.seq for one in page])
     db.execute(delete(set_aside).filter_by(sink=name).where(in_page))
     for seq, reason in refused.items():
         db.execute(insert(set_aside).values(sink=name, seq=seq, reason=reason, replay=False))

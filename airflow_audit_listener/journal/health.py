@@ -8,7 +8,7 @@ from sqlalchemy import func, select
 from sqlalchemy.engine import Connection
 
 from ..model.events import now
-from . import cursors, lease, mails, store, trouble
+from . import cursors, events, lease, mails, trouble
 from .schema import event, mail, set_aside
 
 _STALE = timedelta(minutes=2)
@@ -90,7 +90,7 @@ class Health:
 
 
 def read(db: Connection) -> Health:
-    state, head = lease.read(db), store.head(db)
+    state, head = lease.read(db), events.head(db)
     return Health(
         leader=state.holder if lease.is_held(state) else None,
         heartbeat_at=state.heartbeat_at,

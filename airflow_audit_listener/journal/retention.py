@@ -4,7 +4,7 @@ from datetime import datetime
 
 from sqlalchemy import delete, exists, func, select, update
 
-from . import lease, store
+from . import events, lease
 from .mails import SETTLED
 from .schema import event, mail, run, set_aside, sink
 
@@ -36,5 +36,5 @@ def prune(before: datetime, term: lease.Term | None = None) -> int:
         db.execute(mark.values(last_event_at=None))
         db.execute(delete(mail).where(mail.c.run_key.in_(keys)))
         dropped = db.execute(delete(event).where(event.c.run_key.in_(keys))).rowcount
-        store.resize(db, -dropped)
+        events.resize(db, -dropped)
         return dropped

@@ -4,8 +4,8 @@ from sqlalchemy import delete, insert, select
 from sqlalchemy.engine import Connection
 
 from ..model.snapshots import RunRef
+from .events import run_key
 from .schema import trouble
-from .store import run_key
 
 
 def read(db: Connection) -> dict[RunRef, str]:

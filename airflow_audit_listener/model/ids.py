@@ -18,7 +18,7 @@ def attempt_id(
     try_number: int,
     row_id: str | int,
 ) -> str:
-    """`row_id` tells apart loop passes and reused run ids.
+    """`row_id` tells apart iterations of a loop and reused run ids.
 
     It is Airflow's id of the attempt or, where there is none, of the run.
     """

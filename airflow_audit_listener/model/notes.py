@@ -68,7 +68,7 @@ class Note:
         return digest(self.kind, *self.details, *self.details.get("facts", ()), *attributes)
 
     @property
-    def is_hand_over(self) -> bool:
+    def is_handover(self) -> bool:
         return self.kind in ("end", "pause")
 
     @classmethod

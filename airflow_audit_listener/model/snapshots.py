@@ -1,4 +1,4 @@
-"""What Airflow knows about a run, in the same form on every Airflow version."""
+"""What Airflow's tables say of a run, in the same form on every Airflow version."""
 
 from collections import defaultdict
 from collections.abc import Callable, Iterable, Mapping, Sequence
@@ -38,7 +38,7 @@ class Run:
     triggered_by: str | None = None
     trace: Trace
     note_keys: Mapping[str, str] = field(default_factory=dict)  # of the hints, by state
-    dag_version: str | None = None
+    dag_version_id: str | None = None
     id_may_be_reused: bool = False  # by a run that is made again, with nothing to tell them apart
 
     @property
@@ -56,7 +56,7 @@ class Attempt:
     map_index: int = -1
     try_number: int
     airflow_id: str | None = None
-    region: tuple[str, int] | None = None  # Airflow 3.4's address of a loop pass or expansion
+    region: tuple[str, int] | None = None  # Airflow 3.4's address of an iteration or expansion
     outcome: str | None = None  # a finished state; None while it is still to come
     retrying: bool = False  # failed, and Airflow has or plans a later try
     tries_left: bool = False
@@ -76,7 +76,7 @@ class Attempt:
     queue: str | None = None
     trace: Trace | None = None
     note_key: str = ""
-    dag_version: str | None = None
+    dag_version_id: str | None = None
 
     @property
     def state_now(self) -> str | None:
@@ -127,9 +127,7 @@ class Actions:
 
 
 @dataclass(frozen=True)
-class Shape:
-    """One version of a DAG."""
-
+class DagVersion:
     upstream: Mapping[str, Sequence[str]] = field(default_factory=dict)
     recipients: Mapping[str, Sequence[str]] = field(default_factory=dict)
     timeout_sec: float | None = None
@@ -144,5 +142,5 @@ class RunView:
     attempts: Sequence[Attempt]  # earlier tries first
     notes: Mapping[str, Sequence[Note]]
     actions: Callable[[], Actions]
-    shape: Callable[[str | None], Shape]
+    dag: Callable[[str | None], DagVersion]
     first_pokes: Callable[[], Mapping[str, datetime]]

@@ -5,7 +5,7 @@ from datetime import datetime, timedelta
 from typing import NamedTuple
 
 from ..model.snapshots import Action, Attempt, RunView
-from .cases import Case
+from .matches import Match
 
 # An action is logged just before it takes effect. Clocks differ a little between hosts.
 _SKEW = timedelta(seconds=1)
@@ -58,38 +58,43 @@ def by_hand(mark: Action | None, state: str) -> Verdict:
     return Verdict(actor=actor)
 
 
-def of_change(case: Case, mark: Action | None, state: str) -> Verdict:
+def of_change(match: Match, mark: Action | None, state: str) -> Verdict:
     """The state of an attempt that had ended has changed."""
     if mark or state != "failed":
         return by_hand(mark, state)
-    said = next((note.error_message for note in reversed(case.notes) if note.kind == "hint"), None)
+    said = next((note.error_message for note in reversed(match.notes) if note.kind == "hint"), None)
     return Verdict("FailedByAirflow", said or "Its state was changed to failed after it had ended")
 
 
-def of_attempt(view: RunView, case: Case, started_at: datetime | None) -> Verdict:
-    attempt, own = case.attempt, case.note("end")
+def of_attempt(view: RunView, match: Match, started_at: datetime | None) -> Verdict:
+    attempt, own = match.attempt, match.note("end")
     assert attempt.outcome
     failed = attempt.outcome == "failed"
-    # The task's own account stands, unless Airflow's state contradicts it.
-    if own and failed == bool(own.error_type or own.error_message):
+    agrees_with_airflow = own and failed == bool(own.error_type or own.error_message)
+    if own and agrees_with_airflow:
         return Verdict(own.error_type or "TaskFailed", own.error_message) if failed else Verdict()
     if mark := mark_of(view, attempt, attempt.outcome):
         return by_hand(mark, attempt.outcome)
     if not failed:
-        return _TIMED_OUT if case.ran and was_cut_short(view, attempt) else Verdict()
+        return _TIMED_OUT if match.ran and was_cut_short(view, attempt) else Verdict()
     since = started_at or attempt.queued_at
-    if attempt.retrying and (clear := clear_between(view, attempt, since, case.ended_at)):
+    if attempt.retrying and (clear := clear_between(view, attempt, since, match.ended_at)):
         return Verdict("Cleared", f"Cleared by {clear.actor} before it ended", clear.actor)
-    return _silent_failure(view, case)
+    return _silent_failure(view, match)
 
 
-def needs_log(view: RunView, case: Case, started_at: datetime | None) -> bool:
+def needs_log(view: RunView, match: Match, started_at: datetime | None) -> bool:
     """Whether this is a failure of which only the task's log may know the cause."""
-    attempt = case.attempt
-    if attempt.outcome != "failed" or attempt.ended_by_trigger or not case.ran or case.note("log"):
+    attempt = match.attempt
+    if (
+        attempt.outcome != "failed"
+        or attempt.ended_by_trigger
+        or not match.ran
+        or match.note("log")
+    ):
         return False
     kill = _kill_of(view, attempt)
-    by_nobody = of_attempt(view, case, started_at) == _silent_failure(view, case)
+    by_nobody = of_attempt(view, match, started_at) == _silent_failure(view, match)
     return by_nobody and (kill is None or kill.may_be_echo)
 
 
@@ -98,18 +103,18 @@ def _kill_of(view: RunView, attempt: Attempt) -> Action | None:
     return next((one for one in kills if led_to(one, attempt.ended_at, attempt.changed_at)), None)
 
 
-def will_retry(view: RunView, case: Case) -> bool | None:
-    attempt = case.attempt
+def will_retry(view: RunView, match: Match) -> bool | None:
+    attempt = match.attempt
     if attempt.outcome != "failed":
         return None
     if attempt.retrying and not attempt.tries_left:
-        return not clear_between(view, attempt, case.ended_at, None)  # then it had been final
+        return not clear_between(view, attempt, match.ended_at, None)  # then it had been final
     return attempt.retrying
 
 
-def _silent_failure(view: RunView, case: Case) -> Verdict:
+def _silent_failure(view: RunView, match: Match) -> Verdict:
     """The cause as far as Airflow knows it."""
-    attempt, hint, logged = case.attempt, case.note("hint"), case.note("log")
+    attempt, hint, logged = match.attempt, match.note("hint"), match.note("log")
     if logged and logged.error_type:
         return Verdict(logged.error_type, logged.error_message)
     if kill := _kill_of(view, attempt):
@@ -118,9 +123,9 @@ def _silent_failure(view: RunView, case: Case) -> Verdict:
         return Verdict("FailedByAirflow", hint.error_message)
     if attempt.ended_by_trigger:
         return Verdict("FailedByTrigger", "The task's trigger ended it as failed")
-    if case.note("end"):
+    if match.note("end"):
         return Verdict("TaskFailed", "The operator failed without an exception")
-    if not case.ran:
+    if not match.ran:
         return Verdict("NeverStarted", "The attempt failed before it started")
     return _UNEXPLAINED
 
@@ -135,7 +140,7 @@ def _timed_out(view: RunView) -> bool:
     run = view.run
     if run.state != "failed" or not (run.started_at and run.ended_at):
         return False
-    limit = view.shape(run.dag_version).timeout_sec
+    limit = view.dag(run.dag_version_id).timeout_sec
     return limit is not None and (run.ended_at - run.started_at).total_seconds() >= limit
 
 

@@ -9,9 +9,9 @@ from operator import attrgetter
 from typing import Any, NamedTuple
 
 from ..model.events import MAX_LINKS, Event
-from ..model.snapshots import RunView, Shape
-from .cases import Case
-from .ledger import Ledger
+from ..model.snapshots import DagVersion, RunView
+from .draft import Draft
+from .matches import Match
 
 
 class _Span(NamedTuple):
@@ -19,12 +19,14 @@ class _Span(NamedTuple):
     span_id: str
 
 
-def _nearest_ancestors(shape: Shape, task_id: str, counts: Callable[[str], bool]) -> Iterator[str]:
-    """The closest upstream tasks that count, looking through those that do not."""
+def _nearest_upstream(
+    dag: DagVersion, task_id: str, counts: Callable[[str], bool]
+) -> Iterator[str]:
+    """The closest tasks that count, looking through those that do not."""
     seen = {task_id}
     frontier = [task_id]
     while frontier:
-        for upstream in shape.upstream.get(frontier.pop(), ()):
+        for upstream in dag.upstream.get(frontier.pop(), ()):
             if upstream not in seen:
                 seen.add(upstream)
                 if counts(upstream):
@@ -34,27 +36,27 @@ def _nearest_ancestors(shape: Shape, task_id: str, counts: Callable[[str], bool]
 
 
 class Lineage:
-    """Use it once every START is in the ledger."""
+    """Use it once every START is in the draft."""
 
-    def __init__(self, view: RunView, ledger: Ledger, cases: Sequence[Case]) -> None:
+    def __init__(self, view: RunView, draft: Draft, matches: Sequence[Match]) -> None:
         self._view = view
-        self._ledger = ledger
-        self._cases = cases
+        self._draft = draft
+        self._matches = matches
 
-    def blockers(self, case: Case) -> list[str]:
-        shape = self._view.shape(case.attempt.dag_version)
-        return sorted(_nearest_ancestors(shape, case.attempt.task_id, self._failed.__contains__))
+    def blockers(self, match: Match) -> list[str]:
+        dag = self._view.dag(match.attempt.dag_version_id)
+        return sorted(_nearest_upstream(dag, match.attempt.task_id, self._failed.__contains__))
 
-    def place(self, case: Case, start: Event) -> dict[str, Any]:
-        """Parent and links. An attempt gets no span unless it has a root that will be sent."""
-        if not (start.started_at and (root := self._ledger.root_span(start.trace_id))):
+    def parents(self, match: Match, start: Event) -> dict[str, Any]:
+        """With links. An attempt gets no span unless it has a root that will be sent."""
+        if not (start.started_at and (root := self._draft.root_span(start.trace_id))):
             return {}
-        upstream = self._upstream(case, start.trace_id, start.started_at)
+        upstream = self._upstream(match, start.trace_id, start.started_at)
         waited_for = upstream.pop(0) if upstream else None
         links = [[start.trace_id, span_id] for span_id in upstream]
-        if case.previous and (retried := self._sent(case.previous)):
+        if match.previous and (retried := self._sent(match.previous)):
             links.insert(0, [retried.trace_id, retried.span_id])
-        sampled = (case.attempt.trace or self._view.run.trace).sampled
+        sampled = (match.attempt.trace or self._view.run.trace).sampled
         return {
             "parent": waited_for or root,
             "root_span": root,
@@ -63,7 +65,7 @@ class Lineage:
             "sampled": sampled,
         }
 
-    def _upstream(self, case: Case, trace_id: str | None, started_at: datetime) -> list[str]:
+    def _upstream(self, match: Match, trace_id: str | None, started_at: datetime) -> list[str]:
         """The spans that ended before this one started, the last first."""
 
         def ended_before(task_id: str) -> list[_Span]:
@@ -71,26 +73,26 @@ class Lineage:
             end = bisect_right(spans, started_at, key=attrgetter("ended_at"))
             return spans[max(0, end - MAX_LINKS - 1) : end]
 
-        shape = self._view.shape(case.attempt.dag_version)
-        tasks = _nearest_ancestors(shape, case.attempt.task_id, lambda t: bool(ended_before(t)))
+        dag = self._view.dag(match.attempt.dag_version_id)
+        tasks = _nearest_upstream(dag, match.attempt.task_id, lambda t: bool(ended_before(t)))
         spans = sorted((span for task_id in tasks for span in ended_before(task_id)), reverse=True)
         return [span.span_id for span in spans[: MAX_LINKS + 1]]
 
-    def _sent(self, case: Case) -> Event | None:
+    def _sent(self, match: Match) -> Event | None:
         """Its START, if its span has been sent or is about to be."""
-        entry = self._ledger.attempts.get(case.id)
-        if not (entry and case.attempt.outcome):
+        entry = self._draft.attempts.get(match.id)
+        if not (entry and match.attempt.outcome):
             return None
-        historic = case.ended_at < self._ledger.terms.watching_since
+        historic = match.ended_at < self._draft.look.watching_since
         return None if historic or (entry.last.historic and not entry.is_open) else entry.start
 
     @cached_property
     def _spans(self) -> dict[tuple[str | None, str], list[_Span]]:
         spans = defaultdict(list)
-        for case in self._cases:
-            if not case.attempt.retrying and (start := self._sent(case)) and start.span_id:
-                span = _Span(case.ended_at, start.span_id)
-                spans[start.trace_id, case.attempt.task_id].append(span)
+        for match in self._matches:
+            if not match.attempt.retrying and (start := self._sent(match)) and start.span_id:
+                span = _Span(match.ended_at, start.span_id)
+                spans[start.trace_id, match.attempt.task_id].append(span)
         return {key: sorted(found) for key, found in spans.items()}
 
     @cached_property

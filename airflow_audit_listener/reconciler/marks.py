@@ -7,8 +7,8 @@ from itertools import groupby
 
 from ..model.snapshots import Action, RunView
 from . import blame
-from .cases import Case
-from .ledger import Entry
+from .draft import Entry
+from .matches import Match
 
 _STATES = ("success", "failed", "skipped")
 _BY_HAND = "manually"  # in the message of the hook that a mark on a run fires
@@ -25,12 +25,14 @@ def _took_effect(
     return [next(same) for _, same in groupby(found, lambda mark: mark.state)]
 
 
-def on_attempt(view: RunView, case: Case) -> list[Action]:
-    attempt = case.attempt
+def on_attempt(view: RunView, match: Match) -> list[Action]:
+    attempt = match.attempt
     own = [mark for mark in view.actions().on(attempt, "mark") if mark.task_id]
     if not own:
         return []
-    return _took_effect(own, case.ended_at, attempt.changed_at, attempt.remarked or attempt.outcome)
+    return _took_effect(
+        own, match.ended_at, attempt.changed_at, attempt.remarked or attempt.outcome
+    )
 
 
 def on_run(view: RunView, ended_at: datetime) -> list[Action]:
@@ -47,17 +49,17 @@ def not_yet_in(entry: Entry, marks: Sequence[Action]) -> Iterator[Action]:
             yield mark
 
 
-def attempt_before(view: RunView, case: Case) -> Case:
+def attempt_before(view: RunView, match: Match) -> Match:
     """The attempt as it ended, if it was marked before we saw that."""
-    attempt = case.attempt
-    if attempt.remarked or not (later := on_attempt(view, case)):
-        return case
-    ending, own = _ending(view.actions().on(attempt, "mark"), case.ended_at), case.note("end")
+    attempt = match.attempt
+    if attempt.remarked or not (later := on_attempt(view, match)):
+        return match
+    ending, own = _ending(view.actions().on(attempt, "mark"), match.ended_at), match.note("end")
     outcome = ending or (own and own.state) or later[0].state
-    changed_at = case.ended_at if ending or (own and own.state) else later[0].at
+    changed_at = match.ended_at if ending or (own and own.state) else later[0].at
     retrying = attempt.retrying and outcome == "failed"
     before = replace(attempt, outcome=outcome, retrying=retrying, changed_at=changed_at)
-    return replace(case, attempt=before)
+    return replace(match, attempt=before)
 
 
 def run_before(view: RunView, ended_at: datetime) -> RunView:

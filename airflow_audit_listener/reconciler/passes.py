@@ -8,75 +8,72 @@ from ..model import ids
 from ..model.events import END, OVERRIDE, START, Event, seconds_between
 from ..model.snapshots import Action, RunView
 from . import blame, marks
-from .ledger import HINT_PATIENCE, Ledger
+from .draft import HINT_PATIENCE, Draft
 
 _SCHEDULERS_OWN = (blame.Verdict(), blame.TASK_FAILURE, blame.DEADLOCK)
 
 
-def begin(view: RunView, ledger: Ledger) -> None:
-    run, deployment = view.run, ledger.terms.settings.deployment
+def begin(view: RunView, draft: Draft) -> None:
+    run, deployment = view.run, draft.look.settings.deployment
     started_at = None if run.state == "queued" else run.started_at
     identity = (run.clear_number, started_at)
     # Looked up, since its id may have been made under another `deployment`.
-    known = {(e.first.clear_number, e.first.started_at): key for key, e in ledger.passes.items()}
-    pass_id = known.get(identity) or ids.digest(
-        deployment, ledger.run_key, *identity, *ledger.reuse
-    )
-    close_others(ledger, "CLEARED", run.queued_at, keep=pass_id)
-    ledger.pass_id = pass_id
-    if started_at and pass_id not in ledger.passes and not ledger.was_pruned(started_at):
+    known = {(e.first.clear_number, e.first.started_at): key for key, e in draft.passes.items()}
+    pass_id = known.get(identity) or ids.digest(deployment, draft.run_key, *identity, *draft.reuse)
+    close_others(draft, "CLEARED", run.queued_at, keep=pass_id)
+    draft.pass_id = pass_id
+    if started_at and pass_id not in draft.passes and not draft.was_pruned(started_at):
         hooked, actor = bool(view.notes), blame.starter_of_run(view, is_first_pass=not known)
-        ledger.add(_blank(view, ledger), START, "RUNNING", started_at, hooked=hooked, actor=actor)
+        draft.add(_blank(view, draft), START, "RUNNING", started_at, hooked=hooked, actor=actor)
 
 
-def close_others(ledger: Ledger, status: str, at: datetime | None, keep: str | None = None) -> None:
+def close_others(draft: Draft, status: str, at: datetime | None, keep: str | None = None) -> None:
     """Airflow fires no end hook for a run that is cleared or deleted while it is going."""
-    for pass_id, entry in list(ledger.passes.items()):
+    for pass_id, entry in list(draft.passes.items()):
         if entry.is_open and pass_id != keep:
-            end = at if at and at > entry.first.event_time else ledger.terms.now
-            ledger.pass_id = pass_id
-            context = _root(entry.first, ledger)
-            ledger.add(entry.first, END, status, end, hooked=False, ended_at=end, context=context)
+            end = at if at and at > entry.first.event_time else draft.look.now
+            draft.pass_id = pass_id
+            context = _root(entry.first, draft)
+            draft.add(entry.first, END, status, end, hooked=False, ended_at=end, context=context)
 
 
-def end(view: RunView, ledger: Ledger) -> bool:
+def end(view: RunView, draft: Draft) -> bool:
     """Record the end of a finished run, and each mark since. False if that has to wait."""
-    run, terms = view.run, ledger.terms
-    entry = ledger.passes.get(ledger.pass_id)
+    run, look = view.run, draft.look
+    entry = draft.passes.get(draft.pass_id)
     ended_at = run.ended_at or run.changed_at
-    if entry.is_open if entry else not ledger.was_pruned(run.started_at or ended_at):
+    if draft.lacks_end(entry, run.started_at or ended_at):
         as_it_ended = marks.run_before(view, ended_at)
-        hint_may_come = terms.now < ended_at + HINT_PATIENCE and not terms.backfill
+        hint_may_come = look.now < ended_at + HINT_PATIENCE and not look.backfill
         if hint_may_come and as_it_ended.run.note_key not in view.notes:
             return False
-        _add(as_it_ended, ledger, END, ended_at, blame.of_run(as_it_ended))
-        entry = ledger.passes[ledger.pass_id]
+        _add(as_it_ended, draft, END, ended_at, blame.of_run(as_it_ended))
+        entry = draft.passes[draft.pass_id]
     if entry:
         for logged in marks.not_yet_in(entry, marks.on_run(view, ended_at)):
-            _override(view, ledger, str(logged.state), logged.at, logged)
+            _override(view, draft, str(logged.state), logged.at, logged)
     if entry and entry.shows(run.state):
         return True
     mark = blame.mark_of_run(view)
-    # If its END was pruned, only a mark since then shows that the state has changed.
-    if entry or (mark and not ledger.was_pruned(mark.at)):
-        _override(view, ledger, run.state, run.changed_at, mark)
+    if draft.can_tell_change(entry, mark):
+        _override(view, draft, run.state, run.changed_at, mark)
     return True
 
 
-def _override(view: RunView, ledger: Ledger, state: str, at: datetime, mark: Action | None) -> None:
+def _override(view: RunView, draft: Draft, state: str, at: datetime, mark: Action | None) -> None:
     marked = replace(view, run=replace(view.run, state=state))
-    _add(marked, ledger, OVERRIDE, at, blame.by_hand(mark, state))
+    _add(marked, draft, OVERRIDE, at, blame.by_hand(mark, state))
 
 
-def _add(view: RunView, ledger: Ledger, phase: str, at: datetime, verdict: blame.Verdict) -> None:
-    run, base = view.run, _blank(view, ledger)
+def _add(view: RunView, draft: Draft, phase: str, at: datetime, verdict: blame.Verdict) -> None:
+    run, base = view.run, _blank(view, draft)
     ended_at = run.ended_at or run.changed_at
-    context = _root(base, ledger) | {"sampled": run.trace.sampled}
+    context = _root(base, draft) | {"sampled": run.trace.sampled}
     if run.trace.sampled is not None and verdict in _SCHEDULERS_OWN:
         context["root"] = False  # Airflow's own tracing sends it, but not for a timeout or a mark
     if verdict.error_type and verdict != blame.TASK_FAILURE:
         context["unfinished"] = _unfinished(view, ended_at)
-    ledger.add(
+    draft.add(
         base,
         phase,
         run.state.upper(),
@@ -88,13 +85,13 @@ def _add(view: RunView, ledger: Ledger, phase: str, at: datetime, verdict: blame
     )
 
 
-def _blank(view: RunView, ledger: Ledger) -> Event:
+def _blank(view: RunView, draft: Draft) -> Event:
     run = view.run
-    entry = ledger.passes.get(ledger.pass_id)
+    entry = draft.passes.get(draft.pass_id)
     root = entry.first if entry else run.trace
-    return ledger.blank(
+    return draft.blank(
         run,
-        ledger.pass_id,
+        draft.pass_id,
         started_at=run.started_at,
         queued_sec=seconds_between(run.queued_at, run.started_at),
         trace_id=root.trace_id,
@@ -102,8 +99,8 @@ def _blank(view: RunView, ledger: Ledger) -> Event:
     )
 
 
-def _root(of: Event, ledger: Ledger) -> dict[str, Any]:
-    earlier = [entry.last for entry in ledger.passes.values() if entry.last.span_id != of.span_id]
+def _root(of: Event, draft: Draft) -> dict[str, Any]:
+    earlier = [entry.last for entry in draft.passes.values() if entry.last.span_id != of.span_id]
     return {"root": True, "links": [[root.trace_id, root.span_id] for root in earlier[-1:]]}
 
 
@@ -116,5 +113,5 @@ def _unfinished(view: RunView, ended_at: datetime) -> dict[str, list[str]]:
         if attempt.state_now is None
         or (attempt.state_now != "success" and attempt.changed_at > ended_at - HINT_PATIENCE)
     }
-    recipients = view.shape(view.run.dag_version).recipients
+    recipients = view.dag(view.run.dag_version_id).recipients
     return {task: list(recipients.get(task, ())) for task in sorted(cut_short or recipients)}

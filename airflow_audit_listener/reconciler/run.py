@@ -10,14 +10,15 @@ from sqlalchemy.engine import Connection
 from sqlalchemy.exc import IntegrityError
 from tenacity import retry, retry_if_exception_type, stop_after_attempt
 
+from .. import journal
 from ..host.tables import actions, attempts, dags, handovers, runs
 from ..host.tables.database import engine
-from ..journal import inbox, lease, store
+from ..journal import inbox, lease
 from ..model.notes import Note
 from ..model.snapshots import Attempt, Run, RunRef, RunView
 from . import reuse
-from .compare import Outcome, compare
-from .ledger import Terms
+from .compare import Comparison, compare
+from .draft import Look
 
 _HINT_LIFE = timedelta(seconds=10)  # a hint can come before the commit that it tells of
 _SKEW = timedelta(seconds=10)
@@ -25,17 +26,17 @@ _ACTION_LEAD = timedelta(minutes=1)
 
 
 class Plan(NamedTuple):
-    outcome: Outcome
+    comparison: Comparison
     was_open: bool
     spent_inbox_ids: list[int]
     spent_handovers: list[handovers.Stored]
 
 
-def plan(ref: RunRef, terms: Terms) -> Plan:
-    key = store.run_key(ref)
+def plan(ref: RunRef, look: Look) -> Plan:
+    key = journal.run_key(ref)
     with engine().connect() as db:
-        state = store.run_state(db, ref)
-        known = store.of_run(db, key, brief=True) if state else []
+        state = journal.run_state(db, ref)
+        known = journal.of_run(db, key, brief=True) if state else []
         run = runs.read(db, ref)
         # Attempts before notes: a hand-over that precedes its attempt's commit is then seen.
         found = attempts.read(db, run) if run else []
@@ -45,27 +46,27 @@ def plan(ref: RunRef, terms: Terms) -> Plan:
         own = [row for row in rows if not born or row.created_at > born - _SKEW]  # not a namesake's
         notes = [(one.note_key, one.body) for one in (*handed_over, *own)]
         view = _view(db, run, found, notes) if run else None
-        terms = replace(terms, pruned_until=state and state.pruned_until)
-        outcome = compare(key, view, known, terms)
-    in_use = outcome.notes_in_use
+        look = replace(look, pruned_until=state and state.pruned_until)
+        comparison = compare(key, view, known, look)
+    in_use = comparison.notes_in_use
     return Plan(
-        outcome,
+        comparison,
         bool(state and state.is_open),
-        [r.id for r in rows if r.note_key not in in_use and r.created_at < terms.now - _HINT_LIFE],
+        [r.id for r in rows if r.note_key not in in_use and r.created_at < look.now - _HINT_LIFE],
         [one for one in handed_over if one.note_key not in in_use],
     )
 
 
 # A backfill and the courier can meet in one run. The second to write plans again.
 @retry(retry=retry_if_exception_type(IntegrityError), stop=stop_after_attempt(2), reraise=True)
-def reconcile(ref: RunRef, terms: Terms, term: lease.Term | None) -> Outcome:
-    outcome, was_open, inbox_ids, handed_over = plan(ref, terms)
-    if outcome.events or outcome.is_open != was_open or inbox_ids or handed_over:
+def reconcile(ref: RunRef, look: Look, term: lease.Term | None) -> Comparison:
+    comparison, was_open, inbox_ids, handed_over = plan(ref, look)
+    if comparison.events or comparison.is_open != was_open or inbox_ids or handed_over:
         with lease.writing(term) as db:
-            store.append(db, ref, outcome.events, is_open=outcome.is_open)
+            journal.append(db, ref, comparison.events, is_open=comparison.is_open)
             inbox.remove(db, inbox_ids)
             handovers.remove(db, ref, handed_over)
-    return outcome
+    return comparison
 
 
 def _view(
@@ -82,6 +83,6 @@ def _view(
         attempts=found,
         notes=dict(notes),
         actions=cache(partial(actions.read, db, run, found, since)),
-        shape=cache(partial(dags.read, run.ref.dag_id)),
+        dag=cache(partial(dags.read, run.ref.dag_id)),
         first_pokes=cache(partial(attempts.first_pokes, db, run.ref)),
     )

@@ -9,15 +9,16 @@ from typing import Any, NamedTuple
 from sqlalchemy.engine import Connection
 from sqlalchemy.exc import DBAPIError
 
+from .. import journal
 from ..host.secrets import describe
 from ..host.tables import actions, runs
 from ..host.tables.database import engine
-from ..journal import inbox, lease, store, trouble
+from ..journal import inbox, lease, trouble
 from ..model.events import now
 from ..model.settings import Settings
 from ..model.snapshots import RunRef
+from .draft import Look
 from .explain import Explainer
-from .ledger import Terms
 from .run import reconcile
 
 log = logging.getLogger(__name__)
@@ -56,7 +57,7 @@ class Sweeper:
             self._watching_since = state.watching_since
             self._swept_at = watched_from(state)
             self._newest_id = runs.newest_id(db)
-            self._begun = store.open_runs(db)  # seen through, even if excluded since
+            self._begun = journal.open_runs(db)  # seen through, even if excluded since
             self._troubled = dict.fromkeys(trouble.read(db), _Retry())
             self._again = runs.changed_since(db, self._swept_at) | self._begun | {*self._troubled}
 
@@ -97,7 +98,8 @@ class Sweeper:
         changed = self._seen.keys() ^ unfinished.keys()
         for ref in self._seen.keys() & unfinished.keys():
             fingerprint, read_at = self._seen[ref]
-            if fingerprint != unfinished[ref] or (fingerprint and read_at < stale):
+            is_due_a_reread = fingerprint and read_at < stale
+            if fingerprint != unfinished[ref] or is_due_a_reread:
                 changed.add(ref)
         return changed
 
@@ -120,11 +122,11 @@ class Sweeper:
     def _reconcile(self, ref: RunRef, unfinished: dict[RunRef, Hashable]) -> None:
         look_again = False
         if self._settings.audits(ref.dag_id) or ref in self._begun:
-            terms = Terms(self._settings, now(), self._watching_since)
-            outcome = reconcile(ref, terms, self._term)
-            look_again = outcome.waiting or (outcome.is_open and ref not in unfinished)
-            self._explainer.want(ref, outcome.unexplained, self._swept_at)
-            if outcome.events:
+            look = Look(self._settings, now(), self._watching_since)
+            comparison = reconcile(ref, look, self._term)
+            look_again = comparison.waiting or (comparison.is_open and ref not in unfinished)
+            self._explainer.want(ref, comparison.unexplained, self._swept_at)
+            if comparison.events:
                 self._on_events()
         if ref in self._troubled:
             with lease.writing(self._term) as db:

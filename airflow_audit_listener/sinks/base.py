@@ -21,14 +21,10 @@ class Unwanted(Exception):
 class Receipt(NamedTuple):
     sent: bool = False  # whether the destination has really taken something
     refused: Mapping[int, str] = {}  # reasons, by `seq`
+    again_in: float = math.inf  # seconds until more falls due
 
     def __or__(self, other: "Receipt") -> "Receipt":
         return Receipt(self.sent or other.sent, {**self.refused, **other.refused})
-
-
-class Tended(NamedTuple):
-    sent: bool = False
-    again_in: float = math.inf
 
 
 class Sink(ABC):
@@ -44,11 +40,11 @@ class Sink(ABC):
     def check(self) -> str:
         """Reach the real destination, and describe it."""
 
-    def tend(self, *, hurried: bool) -> Tended:
+    def send_due(self, *, hurried: bool) -> Receipt:
         """Do work that falls due with time, not with events."""
-        return Tended()
+        return Receipt()
 
-    def rest(self) -> None:  # noqa: B027
+    def close(self) -> None:  # noqa: B027
         """Let go of connections."""
 
 

@@ -9,7 +9,7 @@ from typing import Any, NamedTuple
 from sqlalchemy import func, select
 from sqlalchemy.engine import Connection
 
-from ..journal import store
+from .. import journal
 from ..journal.schema import event, run
 from ..model.events import Event, now
 
@@ -76,7 +76,7 @@ def timeline(db: Connection, dag_id: str, run_id: str, page: int) -> Timeline | 
     seconds = max((last - first).total_seconds(), 0.001)
     path = _critical_path(rows)
     shown = latest[(page - 1) * BARS_PER_PAGE : page * BARS_PER_PAGE]
-    events = {e.seq: e for e in store.read(db, event.c.seq.in_([row.seq for row in shown]))}
+    events = {e.seq: e for e in journal.read(db, event.c.seq.in_([row.seq for row in shown]))}
 
     def place(time: datetime) -> float:
         return round(100 * (time - first).total_seconds() / seconds, 2)

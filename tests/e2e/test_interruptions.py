@@ -9,7 +9,7 @@ from harness.databases import find_program
 from harness.site import utc
 
 from airflow_audit_listener.demo.sandbox import wait_until
-from airflow_audit_listener.reconciler.ledger import HINT_PATIENCE
+from airflow_audit_listener.reconciler.draft import HINT_PATIENCE
 
 OFF = {"AIRFLOW__AUDIT__ENABLED": "False"}
 

@@ -49,7 +49,8 @@ def rows(dag_id, run_id, task_id, start, seconds=None, status="SUCCESS", error=N
 
 
 def append(events):
-    from airflow_audit_listener.journal import lease, store
+    from airflow_audit_listener import journal
+    from airflow_audit_listener.journal import lease
 
     by_run = defaultdict(list)
     for event in events:
@@ -57,8 +58,8 @@ def append(events):
     with lease.writing(None) as db:
         for ref, own in by_run.items():
             is_open = 2 * sum(event.phase == "START" for event in own) > len(own)
-            store.append(db, ref, own, is_open=is_open)
-        return store.read(db)
+            journal.append(db, ref, own, is_open=is_open)
+        return journal.read(db)
 
 
 def attempts(count, run_id="r", **fields):

@@ -9,8 +9,9 @@ from harness.carrier import Carrier, read_health
 from harness.site import as_data, utc
 from sqlalchemy import MetaData, select
 
+from airflow_audit_listener import journal
 from airflow_audit_listener.host.runtime import logs
-from airflow_audit_listener.journal import lease, migrate, schema, store
+from airflow_audit_listener.journal import lease, migrate, schema
 from airflow_audit_listener.model.events import now
 from airflow_audit_listener.model.notes import Note
 from airflow_audit_listener.model.settings import Settings
@@ -57,8 +58,8 @@ def test_every_stored_value_is_still_there(stored, empty_database):
             assert (len(kept), [row for row in before if row not in kept]) == (len(before), []), (
                 name
             )
-        events = store.read(db)
-        assert store.open_runs(db) == {RunRef(4, "gated", "r1")}
+        events = journal.read(db)
+        assert journal.open_runs(db) == {RunRef(4, "gated", "r1")}
         first = min(event.event_time for event in events)
         attempts = list(run_report(db, "attempts", Scope(since=first))[1])
     assert len(attempts) == len({event.attempt_id for event in events if event.task_id})

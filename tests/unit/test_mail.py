@@ -134,7 +134,7 @@ def test_the_worst_run_stays_under_80_kb_and_says_what_it_left_out(sink, mailbox
         for index in range(30)
     ]
     sink.deliver(append([*failures, run_end("d" * 250)]))
-    sink.tend(hurried=False)
+    sink.send_due(hurried=False)
     (sent,) = mailbox.mails
     assert len(sent.raw) < 80_000
     assert "600 tasks failed" in sent.subject
@@ -149,11 +149,11 @@ def test_200_failed_dags_are_five_mails_and_one_roll_up(sink, mailbox, journal):
     ]
     sink.deliver(append(events))
     for _ in range(2):
-        sink.tend(hurried=False)
+        sink.send_due(hurried=False)
     assert len(mailbox.mails) == 5
     with journal.begin() as db:
         db.execute(mails.update().filter_by(state="sent").values(sent_at=at() - timedelta(days=1)))
-    sink.tend(hurried=False)
+    sink.send_due(hurried=False)
     (roll_up,) = mailbox.mails[5:]
     assert "195 more runs failed" in roll_up.subject
     assert [dag_id for dag_id in dags[5:] if f"/x/dags/{dag_id}/" not in roll_up.html] == []
@@ -292,7 +292,7 @@ def test_a_bad_address_in_email_to_costs_no_one_a_mail(term, carrier, mailbox):
 
 def test_a_subject_cannot_smuggle_headers_or_encoded_words(sink, mailbox):
     sink.deliver(append([failure("d", "t", "x\nBcc: e@example.com =?utf-8?q?=0A?="), run_end("d")]))
-    sink.tend(hurried=False)
+    sink.send_due(hurried=False)
     assert mailbox.mails[0].subject.endswith("Error: x Bcc: e@example.com = ?utf-8?q?=0A?=")
 
 

@@ -100,7 +100,7 @@ def test_events_that_are_offered_twice_count_once(
         sink = MetricSink(Settings(), term)
         sink.deliver(batch)
         sink.deliver(batch)
-        sink.tend(hurried=False)
+        sink.send_due(hurried=False)
     assert [point.as_int for _, point in collector.points("airflow.audit.attempts")] == expected
 
 

@@ -13,15 +13,15 @@ from airflow_audit_listener.model.snapshots import (
     Action,
     Actions,
     Attempt,
+    DagVersion,
     Run,
     RunRef,
     RunView,
-    Shape,
     Trace,
 )
 from airflow_audit_listener.reconciler import blame
 from airflow_audit_listener.reconciler.compare import compare
-from airflow_audit_listener.reconciler.ledger import Terms
+from airflow_audit_listener.reconciler.draft import Look
 
 RUN = Run(
     ref=RunRef(1, "d", "r"),
@@ -30,7 +30,7 @@ RUN = Run(
     changed_at=at(),
     trace=Trace("1" * 32, "2" * 16),
 )
-CHAIN = Shape(upstream={"t1": ["t0"], "t2": ["t1"], "t3": ["t1", "t2"]})
+CHAIN = DagVersion(upstream={"t1": ["t0"], "t2": ["t1"], "t3": ["t1", "t2"]})
 
 
 def look(known, now, attempts, run=RUN, notes=None, actions=(), settings=None, **terms):
@@ -41,11 +41,11 @@ def look(known, now, attempts, run=RUN, notes=None, actions=(), settings=None, *
         attempts=sorted(attempts, key=lambda attempt: attempt.try_number),
         notes={"k": [Note("log")]} if notes is None else notes,
         actions=lambda: indexed,
-        shape=lambda _: CHAIN,
+        dag=lambda _: CHAIN,
         first_pokes=dict,
     )
     outcome = compare(
-        terms.pop("key", "key"), view, known, Terms(settings or Settings(), at(now), at(), **terms)
+        terms.pop("key", "key"), view, known, Look(settings or Settings(), at(now), at(), **terms)
     )
     known += outcome.events
     return outcome

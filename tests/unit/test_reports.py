@@ -165,7 +165,7 @@ def test_the_views_agree_with_the_journal_even_if_rows_are_doubled(ask, warehous
         sink.execute(statement)
     for table in ("ops.pipeline_audit_log", "ops.pipeline_run_log"):
         sink.execute(f"INSERT INTO {table} SELECT * FROM {table}")
-    sink.rest()
+    sink.close()
 
     def comparable(row):
         def plain(value):

@@ -192,4 +192,4 @@ def test_login_with_an_encrypted_key_pair(warehouse, monkeypatch, tmp_path):
     sink = SnowflakeSink(SNOWFLAKE)
     assert sink.check().startswith("can write")
     assert type(sink._connection.auth_class).__name__ == "AuthByKeyPair"
-    sink.rest()
+    sink.close()

@@ -26,10 +26,8 @@ def push(ti: Any, note: Note) -> None:
     from airflow.sdk.execution_time import comms, task_runner
 
     is_poke = state_of(ti) == "up_for_reschedule"
-    next_start_deletes_it = is_poke or (
-        state_of(ti) == "up_for_retry" and AIRFLOW.retry_deletes_xcoms
-    )
-    if _backend_ignores_it() and not (next_start_deletes_it or _BREAKS_A_URL.search(ti.run_id)):
+    gets_deleted = is_poke or (state_of(ti) == "up_for_retry" and AIRFLOW.retry_deletes_xcoms)
+    if _backend_ignores_it() and not (gets_deleted or _BREAKS_A_URL.search(ti.run_id)):
         key = f"{keys.HANDOVER}{ti.try_number}-{time.time_ns()}"
         task_runner._xcom_push_to_db(ti, key, note.encode())
         return

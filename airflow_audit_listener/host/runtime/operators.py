@@ -28,7 +28,8 @@ def restore_end_from_trigger(task: Any) -> None:
 def mute(task: Any) -> None:
     """Switch off Airflow's mail for a task whose failure we will mail."""
     arguments = _arguments(task)
-    if not AIRFLOW.is_tested or multi_team() or not parse_addresses(arguments.get("email")):
+    we_can_mail = AIRFLOW.is_tested and not multi_team() and parse_addresses(arguments.get("email"))
+    if not we_can_mail:
         return
     wanted = arguments.get("email_on_failure")
     if wanted is None:

@@ -170,7 +170,7 @@ def _targets(request: Request, run: Run, attempts: Sequence[Attempt]) -> set[Tar
     """None if the request names no tasks."""
     targets: set[Target]
     if group := request.get("group_id") or request.get("task_group_id"):
-        members = dags.read(run.ref.dag_id, run.dag_version).groups.get(group, ())
+        members = dags.read(run.ref.dag_id, run.dag_version_id).groups.get(group, ())
         targets = {(task_id, None) for task_id in members}
     elif listed := request.get("task_ids"):
         targets = {(one, None) if isinstance(one, str) else (one[0], int(one[1])) for one in listed}
@@ -186,7 +186,7 @@ def _targets(request: Request, run: Run, attempts: Sequence[Attempt]) -> set[Tar
     ways = [way for way in ("upstream", "downstream") if _is_set(request, way, f"include_{way}")]
     tasks = {task_id for task_id, _ in targets if task_id}
     for way in ways:
-        upstream = dags.read(run.ref.dag_id, run.dag_version).upstream
+        upstream = dags.read(run.ref.dag_id, run.dag_version_id).upstream
         swept = _reachable(tasks, upstream if way == "upstream" else _reversed(upstream))
         targets |= {(task_id, None) for task_id in swept}
     return targets

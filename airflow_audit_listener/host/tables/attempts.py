@@ -127,7 +127,7 @@ def _attempt(row: Any, run: Run, *, current: bool) -> Attempt:
         queue=row.queue,
         trace=traces.carried(row.context_carrier),
         note_key=keys.of_attempt(row.airflow_id, row.task_id, row.map_index, row.try_number),
-        dag_version=row.dag_version_id and str(row.dag_version_id),
+        dag_version_id=row.dag_version_id and str(row.dag_version_id),
     )
 
 

@@ -14,14 +14,14 @@ from typing import Any
 from sqlalchemy import select
 
 from ...model.addresses import parse_addresses
-from ...model.snapshots import Shape
+from ...model.snapshots import DagVersion
 from ..config import AIRFLOW, multi_team
 from ..keys import MUTED
 from .database import engine
 from .models import serialized_dag as stored
 
 
-def read(dag_id: str, version: str | None) -> Shape:
+def read(dag_id: str, version: str | None) -> DagVersion:
     """The given version, else the newest; empty if the DAG is gone."""
     query = select(stored.c.dag_hash).filter_by(dag_id=dag_id)
     with engine().connect() as db:
@@ -32,11 +32,11 @@ def read(dag_id: str, version: str | None) -> Shape:
         if AIRFLOW.has_dag_versions:
             query = query.order_by(stored.c.created_at.desc())
         found = found or db.scalar(query.limit(1))
-    return _load(dag_id, found) if found else Shape()
+    return _load(dag_id, found) if found else DagVersion()
 
 
 @functools.lru_cache(maxsize=256)
-def _load(dag_id: str, dag_hash: str) -> Shape:
+def _load(dag_id: str, dag_hash: str) -> DagVersion:
     query = select(stored.c.data, stored.c.data_compressed)
     with engine().connect() as db:
         data, compressed = db.execute(
@@ -57,7 +57,7 @@ def _load(dag_id: str, dag_hash: str) -> Shape:
             recipients[task["task_id"]] = parse_addresses(_plain(task.get("email")))
     groups: dict[str, list[str]] = {}
     _add_groups(dag.get("task_group") or dag.get("_task_group") or {}, groups)
-    return Shape(dict(upstream), recipients, _plain(dag.get("dagrun_timeout")), groups)
+    return DagVersion(dict(upstream), recipients, _plain(dag.get("dagrun_timeout")), groups)
 
 
 def _add_groups(group: dict[str, Any], groups: dict[str, list[str]]) -> list[str]:

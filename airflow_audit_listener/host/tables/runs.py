@@ -129,7 +129,7 @@ def read(db: Connection, ref: RunRef) -> Run | None:
         trace=trace or traces.derived(ref.dag_id, ref.run_id, row.start_date),
         note_keys={s: keys.of_run(row.id, row.clear_number, s) for s in {row.state, *_ENDINGS}},
         id_may_be_reused=not AIRFLOW.has_attempt_ids and db.dialect.name == "sqlite",
-        dag_version=row.created_dag_version_id and str(row.created_dag_version_id),
+        dag_version_id=row.created_dag_version_id and str(row.created_dag_version_id),
     )
 
 

@@ -9,8 +9,8 @@ from typing import NamedTuple
 from sqlalchemy import func, select
 from sqlalchemy.engine import Connection
 
+from ... import journal
 from ...host.runtime.logs import Tail
-from ...journal import store
 from ...journal.mails import Mail
 from ...journal.schema import event as events
 from ...model.events import Event
@@ -21,7 +21,7 @@ MAX_CAUSES = 8
 
 
 @dataclass
-class Cause:
+class CauseGroup:
     failures: list[Event]  # earliest first
     blocked: list[str] = field(default_factory=list)
     failing_runs: int = 1
@@ -36,7 +36,7 @@ class Cause:
 @dataclass
 class Digest:
     mail: Mail
-    causes: list[Cause]
+    causes: list[CauseGroup]
     unfinished: list[str]
     run_status: str | None  # None while the run is going
 
@@ -75,16 +75,16 @@ class Line(NamedTuple):
     event_time: datetime
 
 
-def group_by_cause(failures: Iterable[Event]) -> list[Cause]:
+def group_by_cause(failures: Iterable[Event]) -> list[CauseGroup]:
     groups = defaultdict(list)
     for failure in sorted(failures, key=lambda event: (event.event_time, event.seq)):
         groups[failure.is_run, failure.cause].append(failure)
-    return [Cause(group) for group in groups.values()]
+    return [CauseGroup(group) for group in groups.values()]
 
 
 def read(db: Connection, mail: Mail, settings: Settings) -> Digest:
     bad = events.c.status.in_(("FAILED", "UPSTREAM_FAILED")) | events.c.task_id.is_(None)
-    known = store.of_run(db, mail.run_key, bad, events.c.pass_id == mail.pass_id)
+    known = journal.of_run(db, mail.run_key, bad, events.c.pass_id == mail.pass_id)
     news = [e for e in known if mail.first_seq <= e.seq <= mail.last_seq and is_news(e)]
     own = [event for event in news if mail.recipient in named_in(event)]
     # If its first event does not name them, they were in `email_to` when this mail was planned.
@@ -103,13 +103,13 @@ def read(db: Connection, mail: Mail, settings: Settings) -> Digest:
     return Digest(mail, causes, sorted(unfinished), ends[-1] if ends else None)
 
 
-def _blocked(cause: Cause, known: Sequence[Event]) -> list[str]:
+def _blocked(cause: CauseGroup, known: Sequence[Event]) -> list[str]:
     failed = {failure.task_id for failure in cause.failures}
     blocked = (e for e in known if not failed.isdisjoint(e.context.get("blocked_by", ())))
     return list(dict.fromkeys(event.task_id for event in blocked if event.task_id))
 
 
-def add_history(db: Connection, cause: Cause) -> None:
+def add_history(db: Connection, cause: CauseGroup) -> None:
     """Of the cause's first task, as far back as the journal goes."""
     first = cause.first
     same = [events.c[name] == getattr(first, name) for name in ("dag_id", "task_id", "map_index")]

@@ -7,17 +7,18 @@ from datetime import datetime, timedelta
 from sqlalchemy import delete, exists, select
 from sqlalchemy.engine import Connection
 
+from ... import journal
 from ...host.runtime import logs
 from ...host.runtime.mail import Letter
 from ...host.tables.database import engine
-from ...journal import cursors, lease, mails, store
+from ...journal import cursors, lease, mails
 from ...journal.mails import Mail
 from ...journal.schema import event as journalled
 from ...journal.schema import mail as stored
 from ...model.events import END, Event, now
 from ...model.settings import Settings
 from ...plumbing.batching import batches
-from ..base import Receipt, Sink, Tended
+from ..base import Receipt, Sink
 from . import digest, plan, render
 from .digest import MAX_CAUSES
 from .post import Parcel, Post, check_transport
@@ -45,7 +46,7 @@ class MailSink(Sink):
                 owed = mails.read(db, stored.c.run_key == run_key)
                 if not owed and not any(plan.recipients_of(e, self._settings) for e in news):
                     continue
-                ends = store.of_run(
+                ends = journal.of_run(
                     db, run_key, journalled.c.task_id.is_(None), journalled.c.phase == END
                 )
                 for event in news:
@@ -55,16 +56,16 @@ class MailSink(Sink):
                     mails.save(db, mail)
         return Receipt()
 
-    def tend(self, *, hurried: bool) -> Tended:
+    def send_due(self, *, hurried: bool) -> Receipt:
         if not self._has_resumed:
             self._resume()
         sent = Post(self._term).send(self._parcels(self._dispatch(hurried=hurried)))
         with engine().connect() as db:
             unsent = mails.read(db, stored.c.state.in_(mails.TO_SEND))
         if not (times := list(filter(None, map(plan.next_try, unsent)))):
-            return Tended(sent)
+            return Receipt(sent)
         early = (min(times) - now()).total_seconds()
-        return Tended(sent, early if early > 0 else _POLL_SECONDS)
+        return Receipt(sent, again_in=early if early > 0 else _POLL_SECONDS)
 
     def check(self) -> str:
         return check_transport()
@@ -92,12 +93,12 @@ class MailSink(Sink):
             more_is_late = bool(due) and self._is_catching_up(db, late_before)
         passes = {mail.pass_id for owed in due.values() for mail in owed}
         self._tails = {key: tail for key, tail in self._tails.items() if key[0] in passes}
-        decided = [
-            plan.dispatch(ready, recent[to], self._settings.email_storm_limit, late_before)
-            for to, owed in due.items()
-            if (ready := [one for one in owed if hurried or (plan.next_try(one) or now()) <= now()])
-            and not (more_is_late and any(plan.is_late(one, late_before) for one in ready))
-        ]
+        decided, limit = [], self._settings.email_storm_limit
+        for to, owed in due.items():
+            ready = [one for one in owed if hurried or (plan.next_try(one) or now()) <= now()]
+            awaits_summary = more_is_late and any(plan.is_late(one, late_before) for one in ready)
+            if ready and not awaits_summary:
+                decided.append(plan.dispatch(ready, recent[to], limit, late_before))
         if to_hold := [mail for one in decided for mail in one.hold]:
             with lease.writing(self._term) as db:
                 mails.change(db, to_hold, state=mails.HELD)

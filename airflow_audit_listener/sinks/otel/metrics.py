@@ -18,7 +18,7 @@ from ...model import ids
 from ...model.events import END, Event, now
 from ...model.settings import Settings
 from ...telemetry import otlp
-from ..base import Receipt, Tended
+from ..base import Receipt
 from .signal import SCOPE, SignalSink, nanoseconds
 
 BUCKETS = (0.1, 0.5, 1, 2.5, 5, 10, 30, 60, 120, 300, 600, 1800, 3600, 7200, 21600, 43200, 86400)
@@ -83,9 +83,9 @@ class MetricSink(SignalSink):
             db.execute(insert(metric).values(counted_at=now()), rows)
         return Receipt()
 
-    def tend(self, *, hurried: bool) -> Tended:
+    def send_due(self, *, hurried: bool) -> Receipt:
         if (early := self._export_at - time.monotonic()) > 0 and not hurried:
-            return Tended(again_in=early)
+            return Receipt(again_in=early)
         temporality = sdk.AggregationTemporality.DELTA if otlp.prefers_deltas() else _CUMULATIVE
         with engine().connect() as db:
             dags = runs.living_dags(db)
@@ -99,7 +99,7 @@ class MetricSink(SignalSink):
                     db.execute(delete(metric).where(metric.c.series_id.in_(done)))
         self._export(list(_own_metrics()))
         self._export_at = time.monotonic() + self._interval
-        return Tended(True, self._interval)
+        return Receipt(True, again_in=self._interval)
 
     def _page(self, after: str) -> Sequence[Any]:
         query = select(metric).where(metric.c.series_id > after).order_by(metric.c.series_id)

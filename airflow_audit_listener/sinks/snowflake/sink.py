@@ -76,7 +76,7 @@ class SnowflakeSink(Sink):
         landed |= self._look_up(self._tables, reruns)
         return {e.seq: [row.status for row in landed[e.audit_id]] for e in (*events, *reruns)}
 
-    def rest(self) -> None:
+    def close(self) -> None:
         """Each flush logs in afresh, so that no session expires between flushes."""
         connection, self._connection = self._connection, None
         if connection:

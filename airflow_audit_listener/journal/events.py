@@ -1,4 +1,4 @@
-"""Appends and reads events."""
+"""Appends events to the journal, and reads them."""
 
 from collections.abc import Sequence
 from dataclasses import fields

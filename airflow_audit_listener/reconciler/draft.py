@@ -8,14 +8,16 @@ from typing import Any
 from ..model import ids
 from ..model.events import OVERRIDE, START, Event, seconds_between
 from ..model.settings import Settings
-from ..model.snapshots import Run
+from ..model.snapshots import Action, Run
 from ..plumbing.text import cause_of
 
 HINT_PATIENCE = timedelta(seconds=3)  # hints are stored a moment after their hook
 
 
 @dataclass(frozen=True)
-class Terms:
+class Look:
+    """When a run is looked at, with which settings, and how far back that may reach."""
+
     settings: Settings
     now: datetime
     watching_since: datetime
@@ -43,12 +45,12 @@ class Entry:
         return self.last.status.lower() == state and not self.last.will_retry
 
 
-class Ledger:
-    def __init__(self, run_key: str, known: Iterable[Event], terms: Terms, reuse: int = 0) -> None:
+class Draft:
+    def __init__(self, run_key: str, known: Iterable[Event], look: Look, reuse: int = 0) -> None:
         """`reuse` tells this run from earlier ones that had all its ids."""
         self.run_key = run_key
         self.reuse = (reuse,) if reuse else ()
-        self.terms = terms
+        self.look = look
         self.passes: dict[str, Entry] = {}
         self.attempts: dict[str, Entry] = {}
         self.added: list[Event] = []
@@ -72,9 +74,9 @@ class Ledger:
             phase="",
             status="",
             source="",
-            event_time=self.terms.now,
+            event_time=self.look.now,
             attempt_id=attempt_id,
-            deployment=(this_pass.first if this_pass else self.terms.settings).deployment,
+            deployment=(this_pass.first if this_pass else self.look.settings).deployment,
             dag_id=run.ref.dag_id,
             run_id=run.ref.run_id,
             run_key=self.run_key,
@@ -105,8 +107,8 @@ class Ledger:
             status=status,
             event_time=at,
             pass_id=self.pass_id,
-            source="backfill" if self.terms.backfill else "listener" if hooked else "reconciler",
-            historic=self.terms.backfill or at < self.terms.watching_since,
+            source="backfill" if self.look.backfill else "listener" if hooked else "reconciler",
+            historic=self.look.backfill or at < self.look.watching_since,
             **(unshared | fields),
         )
         event.duration_sec = seconds_between(event.started_at, event.ended_at)
@@ -121,9 +123,16 @@ class Ledger:
         roots = (entry.first for entry in reversed(self.passes.values()))
         return next((root.span_id for root in roots if root.trace_id == trace_id), None)
 
-    def was_pruned(self, at: datetime | None) -> bool:
-        until = self.terms.pruned_until
-        return not self.terms.backfill and until is not None and at is not None and at <= until
+    def was_pruned(self, at: datetime) -> bool:
+        until = self.look.pruned_until
+        return not self.look.backfill and until is not None and at <= until
+
+    def lacks_end(self, entry: Entry | None, at: datetime) -> bool:
+        return entry.is_open if entry else not self.was_pruned(at)
+
+    def can_tell_change(self, entry: Entry | None, mark: Action | None) -> bool:
+        """If its END was pruned, only a mark since then shows that the state has changed."""
+        return bool(entry or (mark and not self.was_pruned(mark.at)))
 
     @property
     def has_open_start(self) -> bool:

@@ -1,4 +1,4 @@
-"""Pairs each attempt in Airflow with what the journal and the hooks know of it."""
+"""Matches each attempt in Airflow with what the journal and the hooks know of it."""
 
 from collections import defaultdict
 from collections.abc import Iterator, Sequence
@@ -8,17 +8,17 @@ from datetime import UTC, datetime, timedelta
 from ..model import ids
 from ..model.notes import Note
 from ..model.snapshots import Attempt, RunView
-from .ledger import Ledger
+from .draft import Draft
 
 
 @dataclass(slots=True)
-class Case:
+class Match:
     attempt: Attempt
     id: str
     span_id: str
     notes: Sequence[Note]
     ran: bool
-    previous: "Case | None"
+    previous: "Match | None"
 
     def note(self, kind: str) -> Note | None:
         return next((note for note in reversed(self.notes) if note.kind == kind), None)
@@ -32,12 +32,12 @@ class Case:
         return ended_at
 
 
-def match(view: RunView, ledger: Ledger) -> Iterator[Case]:
-    ref, deployment = view.run.ref, ledger.terms.settings.deployment
+def match_attempts(view: RunView, draft: Draft) -> Iterator[Match]:
+    ref, deployment = view.run.ref, draft.look.settings.deployment
     by_place = defaultdict(list)
-    for known in ledger.attempts.values():
+    for known in draft.attempts.values():
         by_place[known.first.task_id, known.first.map_index, known.first.try_number].append(known)
-    latest: dict[object, Case] = {}
+    latest: dict[object, Match] = {}
     earlier_starts: dict[object, set[datetime | None]] = defaultdict(set)
     for attempt in view.attempts:
         notes = view.notes.get(attempt.note_key, ())
@@ -58,12 +58,12 @@ def match(view: RunView, ledger: Ledger) -> Iterator[Case]:
             row_id = attempt.airflow_id or ref.id
             attempt_id = ids.attempt_id(deployment, ref.dag_id, ref.run_id, *place, row_id)
             span_id = ids.span_id(attempt_id)  # as its process has worked it out
-            if ledger.reuse:
-                attempt_id = ids.digest(attempt_id, *ledger.reuse)
+            if draft.reuse:
+                attempt_id = ids.digest(attempt_id, *draft.reuse)
             own_process = attempt.had_process and attempt.started_at not in earlier_starts[position]
             ran = attempt.active or own_process
         earlier_starts[position].add(attempt.started_at)
-        latest[position] = Case(attempt, attempt_id, span_id, notes, ran, latest.get(position))
+        latest[position] = Match(attempt, attempt_id, span_id, notes, ran, latest.get(position))
         yield latest[position]
 
 
