@@ -6,6 +6,7 @@ from typing import Any
 
 from opentelemetry.trace import NonRecordingSpan, SpanContext
 
+from ..model.stored import SpanPart
 from .errors import describe_error
 from .values import MAX_ITEMS, Reader
 
@@ -48,8 +49,8 @@ class AttemptSpan(NonRecordingSpan):
         }
         self.add_event("exception", {**described, **(attributes or {})}, timestamp)
 
-    def collected(self, reader: Reader) -> dict[str, Any]:
+    def collected(self, reader: Reader) -> SpanPart:
         if not (self._attributes or self._events):
             return {}
-        events = [[reader.text(name), at, reader.data(values)] for name, at, values in self._events]
+        events = [(reader.text(name), at, reader.data(values)) for name, at, values in self._events]
         return {"attributes": reader.data(self._attributes), "events": events}

@@ -12,37 +12,30 @@ from ..journal import lease, migrate
 from ..model.addresses import parse_addresses
 from ..model.settings import Paused
 from ..plumbing.deadline import within
+from ..sinks import registry
 from ..sinks.base import Sink, Unwanted
-from ..sinks.choose import configured_sinks
 from ..sinks.mail.render import probe_letter
 from . import output
 
-_OTLP = "Check OTEL_EXPORTER_OTLP_ENDPOINT (http:// means no TLS), _PROTOCOL and _HEADERS."
 _REMEDIES = {
     "registration": "Install the wheel with pip beside Airflow, and set [audit] enabled to True.",
     "settings": "Mend the option, then restart the scheduler and the workers.",
     "journal": "Airflow's database user needs the right to create tables in Airflow's schema.",
     "courier": "Start the scheduler, or `airflow-audit courier`; its log says why it stops.",
-    "snowflake": "Check the connection and the grants in sql/setup.sql. With no right to create "
-    "tables, have an owner run what `airflow-audit schema` prints.",
-    "mail": "Check the smtp_default connection, the [smtp] section or [email] email_backend.",
 }
 
 
 def run(args: Namespace) -> int:
-    rows = []
+    rows, remedies = [], _REMEDIES | {sink.name: sink.remedy for sink in registry.known()}
     for name, check in _checks(args.send_test_mail):
         try:
             result, detail = "ok", check()
         except (Warning, Unwanted) as warning:
             result, detail = "warning", str(warning)
         except Exception as error:
-            topic = "settings" if isinstance(error, Paused) else name.split()[-1]
-            remedy = _REMEDIES.get(topic, _OTLP)
-            result, detail = (
-                "FAILED",
-                f"{describe(error).removeprefix('Exception: ')} To mend: {remedy}",
-            )
+            remedy = remedies["settings" if isinstance(error, Paused) else name.split()[-1]]
+            said = describe(error).removeprefix("Exception: ")
+            result, detail = "FAILED", f"{said} To mend: {remedy}"
         rows.append({"check": name, "result": result, "detail": detail})
     output.write(args.out, args.format, ("check", "result", "detail"), rows, "")
     return int(any(row["result"] == "FAILED" for row in rows))
@@ -53,8 +46,8 @@ def _checks(test_address: str | None) -> Iterator[tuple[str, Callable[[], str]]]
     yield "settings", _settings
     yield "journal", _journal
     yield "courier", _courier
-    for name, build in configured_sinks(config.settings(), None).items():
-        yield name, partial(_sink, build)
+    for name, kind in registry.configured(config.settings()).items():
+        yield name, partial(_sink, kind)
     yield "links in mail", _links
     if mail.subject_template():
         yield "subject of mail", _subject
@@ -95,8 +88,8 @@ def _courier() -> str:
     return f"{state.holder} leads"
 
 
-def _sink(build: Callable[[], Sink]) -> str:
-    with closing(build()) as sink:
+def _sink(kind: type[Sink]) -> str:
+    with closing(kind(config.settings())) as sink:
         return sink.check()
 
 

@@ -12,9 +12,9 @@ from ..courier.leader import Leader
 from ..courier.main import holder_name
 from ..host.config import settings
 from ..host.tables.database import engine
-from ..journal import cursors, health, lease, migrate
+from ..journal import cursors, lease, migrate
 from ..model.events import now
-from ..sinks.choose import configured_sinks
+from ..sinks import health, registry
 
 
 def run(args: Namespace) -> int:
@@ -40,7 +40,10 @@ def run(args: Namespace) -> int:
     with _a_leader():
         wait_for("a sweep", has_swept)
         with lease.writing(None) as db:
-            cursors.request_flush(db, replay=args.replay, resend=args.resend)
+            cursors.request_flush(db, replay=args.replay)
+            for sink in registry.known():
+                if args.resend and sink.is_archive:
+                    cursors.change(db, sink.name, acked_seq=0)
         wait_for(
             "the sinks",
             lambda db: not any(s.flush_requested for s in cursors.read_all(db).values()),
@@ -58,7 +61,7 @@ def run(args: Namespace) -> int:
 def _give_up(args: Namespace) -> None:
     with lease.writing(None) as db:
         if name := args.forget:
-            if name in configured_sinks(settings(), None):
+            if name in registry.configured(settings()):
                 sys.exit(f"{name} is still configured. Switch it off first.")
             if name not in (known := cursors.read_all(db)):
                 sys.exit(f"The journal knows no sink {name!r}, only: {', '.join(known)}.")

@@ -3,7 +3,8 @@ from dataclasses import asdict
 
 from ..host.config import settings
 from ..host.tables.database import engine
-from ..journal import health, migrate
+from ..journal import migrate
+from ..sinks import health
 from . import output
 
 _COLUMNS = ("name", "pending", "oldest_pending", "last_success", "set_aside", "last_error")

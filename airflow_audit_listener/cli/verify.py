@@ -1,7 +1,9 @@
 import sys
 from argparse import Namespace
 from collections.abc import Iterator
+from contextlib import closing
 from datetime import datetime, timedelta
+from itertools import chain
 
 from sqlalchemy import select
 
@@ -15,38 +17,25 @@ from ..journal.schema import set_aside
 from ..model.events import Event, now
 from ..reconciler.draft import Look
 from ..reconciler.run import plan
-from ..sinks.snowflake.sink import SnowflakeSink
+from ..sinks import registry
+from ..sinks.base import Sink
 from . import output
 
 _ON_ITS_WAY = timedelta(seconds=30)
 _PAGE = 10_000
-_COLUMNS = (
-    "difference",
-    "dag_id",
-    "run_id",
-    "task_id",
-    "map_index",
-    "try_number",
-    "phase",
-    "status",
-)
+_COLUMNS = "dag_id run_id task_id map_index try_number phase status"
 
 
 def run(args: Namespace) -> int:
     migrate.require_current()
     if problem := settings().why_not_recording:
         sys.exit(problem)
-    found = [*_against_airflow(args.since), *_against_snowflake(args.since)]
-    rows = [
-        {"difference": what, **{name: getattr(event, name) for name in _COLUMNS[1:]}}
-        for what, event in found
-    ]
-    compared = (
-        "Airflow, the journal and Snowflake"
-        if settings().snowflake_conn_id
-        else "Airflow and the journal"
-    )
-    output.write(args.out, args.format, _COLUMNS, rows, f"{compared} agree.")
+    archives, names = registry.archives(settings()), _COLUMNS.split()
+    found = chain(_against_airflow(args.since), *(_against(one, args.since) for one in archives))
+    rows = [{"difference": what} | {n: getattr(event, n) for n in names} for what, event in found]
+    *others, last = "Airflow", "the journal", *(one.name.title() for one in archives)
+    agreed = f"{', '.join(others)} and {last} agree."
+    output.write(args.out, args.format, ["difference", *names], rows, agreed)
     return int(bool(rows))
 
 
@@ -62,17 +51,13 @@ def _against_airflow(since: datetime) -> Iterator[tuple[str, Event]]:
                 yield "not in the journal", event
 
 
-def _against_snowflake(since: datetime) -> Iterator[tuple[str, Event]]:
-    if not settings().snowflake_conn_id:
-        return
+def _against(archive: type[Sink], since: datetime) -> Iterator[tuple[str, Event]]:
     with engine().connect() as db:
-        state = cursors.read_all(db).get(cursors.SNOWFLAKE)
-        refused = set(
-            db.execute(select(set_aside.c.seq).filter_by(sink=cursors.SNOWFLAKE)).scalars()
-        )
-    sink, after = SnowflakeSink(settings()), 0
+        state = cursors.read_all(db).get(archive.name)
+        refused = set(db.execute(select(set_aside.c.seq).filter_by(sink=archive.name)).scalars())
+    there, after = f"in {archive.name.title()}", 0
     flushed = (events.c.event_time >= since, events.c.seq <= (state.acked_seq if state else 0))
-    try:
+    with closing(archive(settings())) as sink:
         while True:
             with engine().connect() as db:
                 page = journal.read(db, *flushed, events.c.seq > after, limit=_PAGE, brief=True)
@@ -81,9 +66,7 @@ def _against_snowflake(since: datetime) -> Iterator[tuple[str, Event]]:
             statuses = sink.statuses(page)
             for event in page:
                 if not (landed := statuses[event.seq]):
-                    yield "set aside" if event.seq in refused else "not in Snowflake", event
+                    yield "set aside" if event.seq in refused else f"not {there}", event
                 elif landed != [event.status]:
-                    yield "doubled in Snowflake" if landed[1:] else "differs in Snowflake", event
+                    yield f"doubled {there}" if landed[1:] else f"differs {there}", event
             after = page[-1].seq
-    finally:
-        sink.close()

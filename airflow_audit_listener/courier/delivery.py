@@ -2,7 +2,6 @@
 
 import logging
 import threading
-from collections.abc import Callable
 from contextlib import closing, suppress
 
 from tenacity import (
@@ -18,7 +17,8 @@ from ..host.secrets import describe
 from ..host.tables.database import engine
 from ..journal import cursors, lease
 from ..model.events import Event, now
-from ..model.settings import Paused
+from ..model.settings import Paused, Settings
+from ..sinks import registry
 from ..sinks.base import Receipt, Refused, Sink, Unwanted
 
 log = logging.getLogger(__name__)
@@ -32,9 +32,9 @@ class _Forgotten(Exception):
 
 
 class Delivery:
-    def __init__(self, name: str, build: Callable[[], Sink], term: lease.Term) -> None:
+    def __init__(self, name: str, settings: Settings, term: lease.Term) -> None:
         self._name = name
-        self._build = build
+        self._settings = settings
         self._sink: Sink | None = None
         self._term = term
         self._stopped = False
@@ -65,6 +65,15 @@ class Delivery:
             while not self._stopped:
                 nap = retrying(self._round)
                 self._woken.wait(min(nap, _LONGEST_NAP))
+
+    def _build(self) -> Sink:
+        if sink := registry.configured(self._settings).get(self._name):
+            return sink(self._settings, self._term)
+        # One courier's environment can be incomplete, so only an operator gives up a backlog.
+        raise Paused(
+            f"the leading courier has no settings for {self._name}, so its events wait. Restore "
+            f"them, or give it up with `airflow-audit flush --forget {self._name}`."
+        )
 
     def _back_off(self, state: RetryCallState) -> float:
         longest = self._sink.longest_back_off if self._sink else _LONGEST_NAP

@@ -4,17 +4,15 @@ import logging
 import threading
 import time
 from datetime import timedelta
-from functools import partial
-from typing import NoReturn
 
 from ..host.runtime import heartbeat, stats
 from ..host.secrets import describe
 from ..host.tables.database import engine
-from ..journal import cursors, health, lease, retention
+from ..journal import cursors, lease, retention
 from ..model.events import now
-from ..model.settings import Paused, Settings
+from ..model.settings import Settings
 from ..reconciler.sweep import Sweeper
-from ..sinks.choose import configured_sinks
+from ..sinks import health, registry
 from .delivery import Delivery
 
 log = logging.getLogger(__name__)
@@ -23,18 +21,9 @@ _RENEW_SECONDS = 4
 _STAND_IN_SECONDS = 0.5  # someone waits for it to see their request
 _BUSY_SWEEP_SECONDS = 1
 _IDLE_SWEEP_SECONDS = 2
-_REST_PER_WORK = 40  # a large run is reread less often, to leave the scheduler its cores
 _PUBLISH_SECONDS = 30
 _PRUNE_SECONDS = 3600
 _HUNG_SECONDS = 900
-
-
-def _not_configured(name: str) -> NoReturn:
-    """One courier's environment can be incomplete, so only an operator gives up a backlog."""
-    raise Paused(
-        f"the leading courier has no settings for {name}, so its events wait. Restore them, or "
-        f"give it up with `airflow-audit flush --forget {name}`."
-    )
 
 
 class Leader:
@@ -47,13 +36,10 @@ class Leader:
         self._fault: Exception | None = None
         self._sweeper: Sweeper | None = None
         self._caught_up = threading.Event()
-        configured = configured_sinks(settings, term)
         with lease.writing(term) as db:
-            cursors.register(db, configured)
-            self._deliveries = {
-                name: Delivery(name, configured.get(name, partial(_not_configured, name)), term)
-                for name in cursors.read_all(db)
-            }
+            for sink in registry.configured(settings).values():
+                cursors.register(db, sink.name, with_history=sink.is_archive)
+            self._deliveries = {n: Delivery(n, settings, term) for n in cursors.read_all(db)}
 
     def lead(self, stop: threading.Event) -> None:
         """Return when told to stop or when the lease is lost."""
@@ -90,12 +76,9 @@ class Leader:
             self._sweeper = Sweeper(self._settings, self._term, self._wake_sinks)
             pause = 0.0
             while not self._done.wait(pause):
-                started = time.thread_time()
                 busy = self._sweeper.sweep()
                 self._caught_up.set()
-                rest = _BUSY_SWEEP_SECONDS if busy else _IDLE_SWEEP_SECONDS
-                work = time.thread_time() - started
-                pause = min(max(rest, _REST_PER_WORK * work), _IDLE_SWEEP_SECONDS)
+                pause = _BUSY_SWEEP_SECONDS if busy else _IDLE_SWEEP_SECONDS
         except Exception as fault:  # leading starts afresh, with a catch-up scan
             self._fault = fault
 
@@ -131,8 +114,8 @@ class Leader:
             stats.gauge(f"{sink.name}.failing", int(sink.is_failing))
 
     def _prune(self) -> None:
-        # With no Snowflake the journal is the only copy; with a bad option, the days may be wrong.
-        if self._settings.snowflake_conn_id and not self._settings.problems:
+        # With no archive the journal is the only copy; with a bad option, the days may be wrong.
+        if registry.archives(self._settings) and not self._settings.problems:
             before = now() - timedelta(days=self._settings.retention_days)
             while retention.prune(before, self._term) and not self._done.wait(0.1):
                 pass

@@ -1,6 +1,5 @@
 """How far each sink has come, and what it has refused."""
 
-from collections.abc import Collection
 from typing import Any
 
 from sqlalchemy import delete, insert, select, update
@@ -10,17 +9,14 @@ from ..model.events import Event
 from . import events, mails
 from .schema import event, mail, set_aside, sink
 
-SNOWFLAKE, MAIL = "snowflake", "mail"
 _ALL = select(sink).order_by(sink.c.name)
+_NEW = insert(sink).values(flush_requested=False, failures=0)
 
 
-def register(db: Connection, names: Collection[str]) -> None:
-    """A new Snowflake gets all that the journal holds; the other sinks get no history."""
-    for name in set(names) - set(read_all(db)):
-        start = 0 if name == SNOWFLAKE else events.head(db)
-        db.execute(
-            insert(sink).values(name=name, acked_seq=start, flush_requested=False, failures=0)
-        )
+def register(db: Connection, name: str, *, with_history: bool) -> None:
+    if name not in read_all(db):
+        start = 0 if with_history else events.head(db)
+        db.execute(_NEW.values(name=name, acked_seq=start))
 
 
 def forget(db: Connection, name: str) -> None:
@@ -50,14 +46,12 @@ def note_failure(db: Connection, name: str, reason: str, *, unwanted: bool | Non
     change(db, name, last_error=reason, failures=failures, flush_requested=False, **known)
 
 
-def request_flush(db: Connection, *, replay: bool, resend: bool) -> None:
+def request_flush(db: Connection, *, replay: bool) -> None:
     db.execute(update(sink).values(flush_requested=True))
     if replay:
         db.execute(update(set_aside).values(replay=True))
         again = update(mail).filter_by(state=mails.REFUSED)
         db.execute(again.values(state=mails.DEFERRED))
-    if resend:
-        change(db, SNOWFLAKE, acked_seq=0)
 
 
 def after(db: Connection, seq: int, until: int, limit: int) -> list[Event]:

@@ -2,10 +2,18 @@
 
 from dataclasses import dataclass, field
 from datetime import UTC, datetime
-from typing import Any
+from typing import Annotated, Any, TypeVar, get_args, get_type_hints
+
+from .stored import Context, Details
 
 START, END, OVERRIDE = "START", "END", "OVERRIDE"
 MAX_LINKS = 16  # of a span
+
+# A field leaves the journal only if its type says for which table.
+T = TypeVar("T")
+Column = Annotated[T, "attempts", "runs"]
+AttemptColumn = Annotated[T, "attempts"]
+RunColumn = Annotated[T, "runs"]
 
 
 def now() -> datetime:
@@ -22,51 +30,50 @@ def seconds_between(first: datetime | None, last: datetime | None) -> float | No
 class Event:
     """About a task attempt or, with no `task_id`, about one pass of a run."""
 
-    audit_id: str
-    attempt_id: str
-    deployment: str
-    dag_id: str
-    task_id: str | None = None
-    run_id: str
-    try_number: int | None = None
-    map_index: int | None = None
-    clear_number: int | None = None
-    phase: str
-    status: str
-    will_retry: bool | None = None
-    logical_date: datetime | None = None
-    data_interval_start: datetime | None = None
-    data_interval_end: datetime | None = None
-    partition_key: str | None = None
-    run_type: str | None = None
-    event_time: datetime
-    started_at: datetime | None = None
-    ended_at: datetime | None = None
-    duration_sec: float | None = None
-    queued_sec: float | None = None
-    run_delay_sec: float | None = None
-    error_type: str | None = None
-    error_message: str | None = None
-    operator: str | None = None
-    hostname: str | None = None
-    pool: str | None = None
-    queue: str | None = None
-    cpu_sec: float | None = None
-    peak_rss_mb: float | None = None
-    trace_id: str | None = None
-    span_id: str | None = None
-    source: str
-    actor: str | None = None
-    details: dict[str, Any] | None = None
+    audit_id: Column[str]
+    attempt_id: Column[str]
+    deployment: Column[str]
+    dag_id: Column[str]
+    task_id: AttemptColumn[str | None] = None
+    run_id: Column[str]
+    try_number: AttemptColumn[int | None] = None
+    map_index: AttemptColumn[int | None] = None
+    clear_number: RunColumn[int | None] = None
+    phase: Column[str]
+    status: Column[str]
+    will_retry: AttemptColumn[bool | None] = None
+    logical_date: Column[datetime | None] = None
+    data_interval_start: Column[datetime | None] = None
+    data_interval_end: Column[datetime | None] = None
+    partition_key: Column[str | None] = None
+    run_type: Column[str | None] = None
+    event_time: Column[datetime]
+    started_at: Column[datetime | None] = None
+    ended_at: Column[datetime | None] = None
+    duration_sec: Column[float | None] = None
+    queued_sec: Column[float | None] = None
+    run_delay_sec: AttemptColumn[float | None] = None
+    error_type: Column[str | None] = None
+    error_message: Column[str | None] = None
+    operator: AttemptColumn[str | None] = None
+    hostname: AttemptColumn[str | None] = None
+    pool: AttemptColumn[str | None] = None
+    queue: AttemptColumn[str | None] = None
+    cpu_sec: AttemptColumn[float | None] = None
+    peak_rss_mb: AttemptColumn[float | None] = None
+    trace_id: Column[str | None] = None
+    span_id: Column[str | None] = None
+    source: Column[str]
+    actor: Column[str | None] = None
+    details: AttemptColumn[Details | None] = None
 
-    # The rest stays in the journal.
     seq: int = 0
     run_key: str
     pass_id: str  # the run's pass when this was journalled; a clear begins a new one
     airflow_id: str | None = None
     cause: str | None = None
     historic: bool = False  # from before we watched: a row, but no span, metric or mail
-    context: dict[str, Any] = field(default_factory=dict)  # what spans and mail need besides
+    context: Context = field(default_factory=Context)
 
     @property
     def is_run(self) -> bool:
@@ -77,6 +84,18 @@ class Event:
         return not self.is_run and self.status == "FAILED" and not self.will_retry
 
     @property
+    def is_mapped(self) -> bool:
+        return self.map_index not in (None, -1)
+
+    @property
     def label(self) -> str:
-        mapped = self.map_index is not None and self.map_index >= 0
-        return f"{self.task_id}[{self.map_index}]" if mapped else self.task_id or self.dag_id
+        name = self.task_id or self.dag_id
+        return f"{name}[{self.map_index}]" if self.is_mapped else name
+
+
+def field_types(table: str | None = None) -> dict[str, Any]:
+    """The plain type of each field of `Event`, or of those that are exported to this table."""
+    declared = Event.__annotations__.items()
+    own = {name for name, hint in declared if not table or table in get_args(hint)}
+    hints = get_type_hints(Event).items()
+    return {name: (get_args(hint) or [hint])[0] for name, hint in hints if name in own}

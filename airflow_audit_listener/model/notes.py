@@ -6,11 +6,12 @@ For a failure with no hand-over, it is what the task's log says.
 import json
 import math
 from dataclasses import dataclass, field
-from typing import Any, Literal
+from typing import Any, Literal, get_origin
 
 from ..plumbing.text import fit
 from .addresses import parse_addresses
 from .ids import digest
+from .stored import Details, SpanPart
 
 MAX_BYTES = 32_000
 MAX_MESSAGE = 4_000
@@ -36,8 +37,8 @@ class Note:
     made_at: float | None = None  # in seconds since 1970
     cpu_sec: float | None = None
     peak_rss_mb: float | None = None
-    details: dict[str, Any] = field(default_factory=dict)
-    span: dict[str, Any] = field(default_factory=dict)
+    details: Details = field(default_factory=Details)
+    span: SpanPart = field(default_factory=SpanPart)
     state: str | None = None  # as the task saw it; it counts only if a mark has since hidden it
     recipients: tuple[str, ...] | None = None  # None: as the DAG says
 
@@ -45,8 +46,9 @@ class Note:
         """JSON of at most MAX_BYTES. The bulkiest parts give way, and `details.cut` names them."""
         if (excess := len((encoded := _json(vars(self))).encode()) - MAX_BYTES) <= 0:
             return encoded
-        values = vars(self) | {"details": (details := {**self.details, "cut": []})}
-        facts = details["facts"] = dict(details.get("facts", {}))
+        facts = dict(self.details.get("facts", {}))
+        details: dict[str, Any] = {**self.details, "facts": facts, "cut": []}
+        values = vars(self) | {"details": details}
         parts = [(values, "span"), (values, "traceback"), *((facts, name) for name in facts)]
         parts += [(details, name) for name in details.keys() - {"facts", "cut"}]
         for size, holder, name in sorted(
@@ -89,8 +91,8 @@ class Note:
                 values[name] = None if data.get(name) is None else _storable(float(data[name]))
             if not all(0 <= (values[name] or 0) < 1e10 for name in ("wall_sec", "made_at")):
                 return None
-            for name in ("details", "span"):
-                values[name] = _storable(dict(data[name]))
+            values["details"] = _of_type(Details, _storable(dict(data["details"])))
+            values["span"] = _of_type(SpanPart, _storable(dict(data["span"])))
             if data.get("state") in ("success", "failed", "skipped"):
                 values["state"] = data["state"]
             if (named := data.get("recipients")) is not None:
@@ -98,6 +100,11 @@ class Note:
             return cls(data["kind"], **values)
         except (ValueError, TypeError, KeyError, OverflowError, RecursionError):
             return None
+
+
+def _of_type(kind: type, data: dict[str, Any]) -> dict[str, Any]:
+    outer: Any = {name: get_origin(hint) or hint for name, hint in kind.__annotations__.items()}
+    return {name: value for name, value in data.items() if isinstance(value, outer.get(name, ()))}
 
 
 def _json(value: object) -> str:

@@ -8,6 +8,7 @@ from typing import Any
 from ..model.events import END, OVERRIDE, START, Event, seconds_between
 from ..model.notes import Note
 from ..model.snapshots import Action, Attempt, RunView
+from ..model.stored import Context, Details
 from . import blame, marks
 from .draft import HINT_PATIENCE, Draft
 from .lineage import Lineage
@@ -152,10 +153,10 @@ class AttemptEvents:
         begun = [r for r in roots if started_at is None or r.event_time <= started_at]
         return (carried or begun or roots[:1])[-1] if roots else None
 
-    def _addressing(self, match: Match, state: str, *, final: bool) -> dict[str, Any]:
+    def _addressing(self, match: Match, state: str, *, final: bool) -> Context:
         """What mail and links need."""
         attempt = match.attempt
-        context: dict[str, Any] = {"region": attempt.region} if attempt.region else {}
+        context: Context = {"region": attempt.region} if attempt.region else {}
         if state == "failed" and final:
             recipients = self._view.dag(attempt.dag_version_id).recipients
             context["recipients"] = recipients.get(attempt.task_id, ())
@@ -177,13 +178,13 @@ def close_deleted(draft: Draft, still_there: Collection[str]) -> None:
                 ended_at=draft.look.now,
                 error_type="Deleted",
                 error_message="Deleted from Airflow before it ended",
-                context={"parent": draft.root_span(entry.first.trace_id)},
+                context=Context(parent=draft.root_span(entry.first.trace_id)),
             )
 
 
-def _merged_details(notes: Sequence[Note]) -> dict[str, Any] | None:
+def _merged_details(notes: Sequence[Note]) -> Details | None:
     """An attempt that deferred hands over once from each process."""
-    merged: dict[str, Any] = {}
+    merged: Any = {}
     for note in notes:
         for name, value in note.details.items():
             earlier = merged.get(name)

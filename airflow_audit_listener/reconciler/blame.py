@@ -86,12 +86,8 @@ def of_attempt(view: RunView, match: Match, started_at: datetime | None) -> Verd
 def needs_log(view: RunView, match: Match, started_at: datetime | None) -> bool:
     """Whether this is a failure of which only the task's log may know the cause."""
     attempt = match.attempt
-    if (
-        attempt.outcome != "failed"
-        or attempt.ended_by_trigger
-        or not match.ran
-        or match.note("log")
-    ):
+    its_process_failed = attempt.outcome == "failed" and match.ran and not attempt.ended_by_trigger
+    if not its_process_failed or match.note("log"):
         return False
     kill = _kill_of(view, attempt)
     by_nobody = of_attempt(view, match, started_at) == _silent_failure(view, match)

@@ -9,6 +9,7 @@ from ..model import ids
 from ..model.events import OVERRIDE, START, Event, seconds_between
 from ..model.settings import Settings
 from ..model.snapshots import Action, Run
+from ..model.stored import Details
 from ..plumbing.text import cause_of
 
 HINT_PATIENCE = timedelta(seconds=3)  # hints are stored a moment after their hook
@@ -114,7 +115,7 @@ class Draft:
         event.duration_sec = seconds_between(event.started_at, event.ended_at)
         if event.error_type:
             event.cause = cause_of(event.error_type, event.error_message, event.context.get("site"))
-            event.details = {**(event.details or {}), "cause": event.cause}
+            event.details = (event.details or Details()) | {"cause": event.cause}
         self._enter(event)
         self.added.append(event)
         return event

@@ -6,10 +6,11 @@ from collections.abc import Callable, Iterator, Sequence
 from datetime import datetime
 from functools import cached_property
 from operator import attrgetter
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 from ..model.events import MAX_LINKS, Event
 from ..model.snapshots import DagVersion, RunView
+from ..model.stored import Context, Link
 from .draft import Draft
 from .matches import Match
 
@@ -47,15 +48,15 @@ class Lineage:
         dag = self._view.dag(match.attempt.dag_version_id)
         return sorted(_nearest_upstream(dag, match.attempt.task_id, self._failed.__contains__))
 
-    def parents(self, match: Match, start: Event) -> dict[str, Any]:
+    def parents(self, match: Match, start: Event) -> Context:
         """With links. An attempt gets no span unless it has a root that will be sent."""
         if not (start.started_at and (root := self._draft.root_span(start.trace_id))):
             return {}
         upstream = self._upstream(match, start.trace_id, start.started_at)
         waited_for = upstream.pop(0) if upstream else None
-        links = [[start.trace_id, span_id] for span_id in upstream]
+        links: list[Link] = [(start.trace_id, span_id) for span_id in upstream]
         if match.previous and (retried := self._sent(match.previous)):
-            links.insert(0, [retried.trace_id, retried.span_id])
+            links.insert(0, (retried.trace_id, retried.span_id))
         sampled = (match.attempt.trace or self._view.run.trace).sampled
         return {
             "parent": waited_for or root,

@@ -28,11 +28,8 @@ def _took_effect(
 def on_attempt(view: RunView, match: Match) -> list[Action]:
     attempt = match.attempt
     own = [mark for mark in view.actions().on(attempt, "mark") if mark.task_id]
-    if not own:
-        return []
-    return _took_effect(
-        own, match.ended_at, attempt.changed_at, attempt.remarked or attempt.outcome
-    )
+    state = attempt.remarked or attempt.outcome
+    return _took_effect(own, match.ended_at, attempt.changed_at, state) if own else []
 
 
 def on_run(view: RunView, ended_at: datetime) -> list[Action]:

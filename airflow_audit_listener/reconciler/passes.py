@@ -2,11 +2,11 @@
 
 from dataclasses import replace
 from datetime import datetime
-from typing import Any
 
 from ..model import ids
 from ..model.events import END, OVERRIDE, START, Event, seconds_between
 from ..model.snapshots import Action, RunView
+from ..model.stored import Context
 from . import blame, marks
 from .draft import HINT_PATIENCE, Draft
 
@@ -99,9 +99,9 @@ def _blank(view: RunView, draft: Draft) -> Event:
     )
 
 
-def _root(of: Event, draft: Draft) -> dict[str, Any]:
+def _root(of: Event, draft: Draft) -> Context:
     earlier = [entry.last for entry in draft.passes.values() if entry.last.span_id != of.span_id]
-    return {"root": True, "links": [[root.trace_id, root.span_id] for root in earlier[-1:]]}
+    return {"root": True, "links": [(root.trace_id, root.span_id) for root in earlier[-1:]]}
 
 
 def _unfinished(view: RunView, ended_at: datetime) -> dict[str, list[str]]:

@@ -7,7 +7,9 @@ from collections.abc import Callable, Mapping, Sequence
 from typing import NamedTuple
 
 from ..host.secrets import describe
+from ..journal.lease import Term
 from ..model.events import Event
+from ..model.settings import Settings
 
 
 class Refused(Exception):
@@ -28,9 +30,21 @@ class Receipt(NamedTuple):
 
 
 class Sink(ABC):
+    name: str  # of its cursor in the journal, so it never changes
+    remedy: str  # what `doctor` advises when `check` fails
+    is_archive = False  # it is owed every row, and lets the journal be pruned
+    has_outbox = False  # `audit_mail` is its own; Airflow's mail is muted only while that moves
     page_size = 1000
     flush_interval: float = 0
     longest_back_off: float = 30
+
+    def __init__(self, settings: Settings, term: Term | None = None) -> None:
+        """Raise `Paused` for a bad setting."""
+        self.settings, self.term = settings, term
+
+    @classmethod
+    def is_configured(cls, settings: Settings) -> bool:
+        return True
 
     @abstractmethod
     def deliver(self, events: Sequence[Event]) -> Receipt:
@@ -43,6 +57,10 @@ class Sink(ABC):
     def send_due(self, *, hurried: bool) -> Receipt:
         """Do work that falls due with time, not with events."""
         return Receipt()
+
+    def statuses(self, events: Sequence[Event]) -> dict[int, list[str]]:
+        """In an archive: the status of each row that these events have there, by `seq`."""
+        raise NotImplementedError
 
     def close(self) -> None:  # noqa: B027
         """Let go of connections."""

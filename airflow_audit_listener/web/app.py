@@ -11,10 +11,11 @@ from sqlalchemy.engine import Connection
 from ..host.runtime import links
 from ..host.runtime.web import Viewer, get_user
 from ..host.tables.database import engine
-from ..journal import health, migrate
+from ..journal import migrate
 from ..model.events import now
 from ..plumbing.text import span_of_time
 from ..reports.query import Scope, run_report
+from ..sinks import health
 from . import charts
 
 _ROWS = 20

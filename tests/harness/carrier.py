@@ -4,9 +4,9 @@ from types import SimpleNamespace
 
 from airflow_audit_listener.courier.delivery import Delivery
 from airflow_audit_listener.host.tables.database import engine
-from airflow_audit_listener.journal import cursors, health, lease
+from airflow_audit_listener.journal import cursors, lease
 from airflow_audit_listener.model.settings import Settings
-from airflow_audit_listener.sinks.choose import configured_sinks
+from airflow_audit_listener.sinks import health, registry
 
 
 def read_health():
@@ -17,9 +17,10 @@ def read_health():
 class Carrier:
     def __init__(self, name, term, settings=None):
         self.name, self.term = name, term
+        (sink,) = [sink for sink in registry.known() if sink.name == name]
         with lease.writing(term) as db:
-            cursors.register(db, [name])
-        self.delivery = Delivery(name, configured_sinks(settings or Settings(), term)[name], term)
+            cursors.register(db, name, with_history=sink.is_archive)
+        self.delivery = Delivery(name, settings or Settings(), term)
 
     def round(self):
         """Returns the sink's health afterwards."""
@@ -32,5 +33,5 @@ class Carrier:
 
     def flush(self, *, replay=False):
         with lease.writing(None) as db:
-            cursors.request_flush(db, replay=replay, resend=False)
+            cursors.request_flush(db, replay=replay)
         return self.round()

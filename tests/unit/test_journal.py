@@ -1,26 +1,34 @@
 """The journal's format, its lease and its retention."""
 
-from dataclasses import fields
-
 import pytest
-from alembic.autogenerate import compare_metadata
-from alembic.migration import MigrationContext
 from harness.carrier import read_health
 from harness.history import append, at, attempts, rows
+from sqlalchemy import MetaData
 from sqlalchemy import event as sql_events
 
-from airflow_audit_listener.journal import cursors, health, lease, migrate, retention, schema
-from airflow_audit_listener.model.events import Event, now
+from airflow_audit_listener.journal import cursors, lease, migrate, retention, schema
+from airflow_audit_listener.model.events import now
+from airflow_audit_listener.sinks import health
+
+
+def kind_of(column):
+    kind = getattr(column.type, "impl", column.type).python_type
+    return int if kind is bool else kind  # as on MySQL
 
 
 def test_the_migrations_build_the_declared_tables(empty_database):
     migrate.upgrade()
-    with empty_database.connect() as db:
-        context = MigrationContext.configure(
-            db, opts={"version_table": "audit_alembic_version", "compare_type": False}
-        )
-        assert compare_metadata(context, schema.metadata) == []
-    assert set(schema.event.c.keys()) == {field.name for field in fields(Event)} | {"loaded_at"}
+    built = MetaData()
+    built.reflect(empty_database, only=lambda name, _: name != "audit_alembic_version")
+
+    def described(metadata):
+        return {
+            (table.name, column.name, column.primary_key, kind_of(column))
+            for table in metadata.tables.values()
+            for column in table.c
+        }
+
+    assert described(built) == described(schema.metadata)
 
 
 def test_a_journal_from_a_newer_release_is_left_alone(journal):
@@ -68,8 +76,9 @@ def test_only_closed_runs_that_every_sink_has_accepted_are_pruned(journal):
     ]
     events = append(runs)
     with lease.writing(None) as db:
-        cursors.register(db, [cursors.SNOWFLAKE, "traces"])
-        cursors.advance(db, cursors.SNOWFLAKE, 0, events[-2].seq)
+        cursors.register(db, "snowflake", with_history=True)
+        cursors.register(db, "traces", with_history=False)
+        cursors.advance(db, "snowflake", 0, events[-2].seq)
         cursors.settle(db, "traces", events, {events[2].seq: "no"})
     assert (retention.prune(at()), retention.prune(at(day=1)), retention.prune(at(day=1))) == (
         0,
@@ -86,7 +95,7 @@ def test_only_closed_runs_that_every_sink_has_accepted_are_pruned(journal):
 def test_health_counts_neither_the_journal_nor_a_large_backlog(journal, monkeypatch):
     monkeypatch.setattr(health, "_COUNTED", 5)
     with lease.writing(None) as db:
-        cursors.register(db, [cursors.SNOWFLAKE])
+        cursors.register(db, "snowflake", with_history=True)
     append(attempts(4))
     statements = []
     sql_events.listen(journal, "before_cursor_execute", lambda *call: statements.append(call[2]))

@@ -24,12 +24,13 @@ def run_path(dag_id: str, run_id: str) -> str:
 
 def log_path(event: Event) -> str:
     run = run_path(event.dag_id, event.run_id)
-    mapped = event.map_index is not None and event.map_index >= 0
     if not AIRFLOW.has_api_server:
-        index = {"map_index": event.map_index} if mapped else {}
+        index = {"map_index": event.map_index} if event.is_mapped else {}
         return f"{run}&{urlencode({'task_id': event.task_id, 'tab': 'logs', **index})}"
-    query = dict(zip(("region_id", "region_index"), event.context.get("region", ()), strict=False))
+    query: dict[str, object] = {}
+    if region := event.context.get("region"):
+        query["region_id"], query["region_index"] = region
     if event.try_number:
         query["try_number"] = event.try_number
     path = f"{run}/tasks/{quote(event.task_id or '')}"
-    return path + (f"/mapped/{event.map_index}" if mapped else "") + f"?{urlencode(query)}"
+    return path + (f"/mapped/{event.map_index}" if event.is_mapped else "") + f"?{urlencode(query)}"

@@ -30,28 +30,31 @@ _LONGEST_CATCH_UP = timedelta(minutes=30)
 
 
 class MailSink(Sink):
-    def __init__(self, settings: Settings, term: lease.Term | None) -> None:
-        self._settings = settings
-        self._term = term
+    name = "mail"
+    remedy = "Check the smtp_default connection, the [smtp] section or [email] email_backend."
+    has_outbox = True
+
+    def __init__(self, settings: Settings, term: lease.Term | None = None) -> None:
+        super().__init__(settings, term)
         self._has_resumed = False
         self._tails: dict[tuple[str, logs.Place], logs.Tail] = {}  # by pass, while its mail is due
 
     def deliver(self, events: Sequence[Event]) -> Receipt:
         by_run = defaultdict(list)
         for event in events:
-            if plan.ends_run(event) or plan.recipients_of(event, self._settings):
+            if plan.ends_run(event) or plan.recipients_of(event, self.settings):
                 by_run[event.run_key].append(event)
         for run_key, news in by_run.items():
-            with lease.writing(self._term) as db:
+            with lease.writing(self.term) as db:
                 owed = mails.read(db, stored.c.run_key == run_key)
-                if not owed and not any(plan.recipients_of(e, self._settings) for e in news):
+                if not owed and not any(plan.recipients_of(e, self.settings) for e in news):
                     continue
                 ends = journal.of_run(
                     db, run_key, journalled.c.task_id.is_(None), journalled.c.phase == END
                 )
                 for event in news:
                     ended = {end.pass_id for end in ends if end.seq < event.seq}
-                    plan.take(event, owed, ended, self._settings)
+                    plan.take(event, owed, ended, self.settings)
                 for mail in owed:
                     mails.save(db, mail)
         return Receipt()
@@ -59,7 +62,7 @@ class MailSink(Sink):
     def send_due(self, *, hurried: bool) -> Receipt:
         if not self._has_resumed:
             self._resume()
-        sent = Post(self._term).send(self._parcels(self._dispatch(hurried=hurried)))
+        sent = Post(self.term).send(self._parcels(self._dispatch(hurried=hurried)))
         with engine().connect() as db:
             unsent = mails.read(db, stored.c.state.in_(mails.TO_SEND))
         if not (times := list(filter(None, map(plan.next_try, unsent)))):
@@ -72,11 +75,11 @@ class MailSink(Sink):
 
     def _resume(self) -> None:
         """Mail that waited for `email_to` to be mended goes to the addresses that it now has."""
-        if self._settings.email_to and "email_to" not in self._settings.problems:
-            with lease.writing(self._term) as db:
+        if self.settings.email_to and "email_to" not in self.settings.problems:
+            with lease.writing(self.term) as db:
                 for paused in mails.read(db, stored.c.state == mails.PAUSED):
                     of_run = mails.read(db, stored.c.run_key == paused.run_key)
-                    for mail in plan.resume(paused, of_run, self._settings):
+                    for mail in plan.resume(paused, of_run, self.settings):
                         mails.save(db, mail)
                 db.execute(delete(stored).filter_by(state=mails.PAUSED))
         self._has_resumed = True
@@ -84,7 +87,7 @@ class MailSink(Sink):
     def _dispatch(self, *, hurried: bool) -> list[plan.Dispatch]:
         due, recent = defaultdict(list), defaultdict(list)
         # What fell due before this term did so while nobody was leading.
-        late_before = max(now() - _LATE, self._term.began_at) if self._term else now() - _LATE
+        late_before = max(now() - _LATE, self.term.began_at) if self.term else now() - _LATE
         with engine().connect() as db:
             for mail in mails.read(db, stored.c.state.in_(mails.TO_SEND), stored.c.due_at <= now()):
                 due[mail.recipient].append(mail)
@@ -93,25 +96,25 @@ class MailSink(Sink):
             more_is_late = bool(due) and self._is_catching_up(db, late_before)
         passes = {mail.pass_id for owed in due.values() for mail in owed}
         self._tails = {key: tail for key, tail in self._tails.items() if key[0] in passes}
-        decided, limit = [], self._settings.email_storm_limit
+        decided, limit = [], self.settings.email_storm_limit
         for to, owed in due.items():
             ready = [one for one in owed if hurried or (plan.next_try(one) or now()) <= now()]
             awaits_summary = more_is_late and any(plan.is_late(one, late_before) for one in ready)
             if ready and not awaits_summary:
                 decided.append(plan.dispatch(ready, recent[to], limit, late_before))
         if to_hold := [mail for one in decided for mail in one.hold]:
-            with lease.writing(self._term) as db:
+            with lease.writing(self.term) as db:
                 mails.change(db, to_hold, state=mails.HELD)
         return decided
 
     def _is_catching_up(self, db: Connection, late_before: datetime) -> bool:
         """Whether more late mail may be on its way, and so belongs in the same summary."""
-        if not self._term or now() - self._term.began_at > _LONGEST_CATCH_UP:
+        if not self.term or now() - self.term.began_at > _LONGEST_CATCH_UP:
             return False
         state = lease.read(db)
         if not state.last_error and (state.swept_at is None or state.swept_at < late_before):
             return True
-        unseen = journalled.c.seq > cursors.read_all(db)[cursors.MAIL].acked_seq
+        unseen = journalled.c.seq > cursors.read_all(db)[self.name].acked_seq
         return bool(
             db.scalar(select(exists().where(unseen, journalled.c.event_time < late_before)))
         )
@@ -132,12 +135,12 @@ class MailSink(Sink):
 
     def _roll_up(self, covered: Sequence[Mail], state: str) -> Letter:
         with engine().connect() as db:
-            lines = [digest.read(db, mail, self._settings).line for mail in covered]
+            lines = [digest.read(db, mail, self.settings).line for mail in covered]
         return render.roll_up_letter(covered[0].recipient, lines, is_late=state == mails.SUMMARISED)
 
     def _letters(self, due: Sequence[Mail]) -> Iterator[Letter]:
         with engine().connect() as db:
-            digests = [digest.read(db, mail, self._settings) for mail in due]
+            digests = [digest.read(db, mail, self.settings) for mail in due]
             causes = [cause for one in digests for cause in one.causes[:MAX_CAUSES]]
             for cause in causes:
                 digest.add_history(db, cause)

@@ -12,12 +12,14 @@ from sqlalchemy import delete, insert, select
 
 from ...host.tables import runs
 from ...host.tables.database import engine
-from ...journal import health, lease
+from ...journal import lease
 from ...journal.schema import metric
 from ...model import ids
 from ...model.events import END, Event, now
 from ...model.settings import Settings
+from ...model.stored import Series
 from ...telemetry import otlp
+from .. import health
 from ..base import Receipt
 from .signal import SCOPE, SignalSink, nanoseconds
 
@@ -25,8 +27,6 @@ BUCKETS = (0.1, 0.5, 1, 2.5, 5, 10, 30, 60, 120, 300, 600, 1800, 3600, 7200, 216
 _SERIES_AT_ONCE = 1000
 _SERIES_LIFE = timedelta(days=35)  # with nothing to count, as for a task that was renamed
 _CUMULATIVE = sdk.AggregationTemporality.CUMULATIVE
-
-Series = dict[str, Any]
 
 
 def _measurements(event: Event) -> Iterator[tuple[str, dict[str, Any], float | None]]:
@@ -45,12 +45,11 @@ def _measurements(event: Event) -> Iterator[tuple[str, dict[str, Any], float | N
 
 
 class MetricSink(SignalSink):
-    signal = "metrics"
+    name = "metrics"
 
-    def __init__(self, settings: Settings, term: lease.Term | None) -> None:
+    def __init__(self, settings: Settings, term: lease.Term | None = None) -> None:
         settings.require("deployment")
-        super().__init__()
-        self._term = term
+        super().__init__(settings, term)
         self._resource = otlp.resource(settings.deployment, otlp.SCOPE)
         self._interval = otlp.metric_interval()
         self._export_at = 0.0
@@ -60,23 +59,16 @@ class MetricSink(SignalSink):
         for event in events:
             if event.phase == END and not event.historic:
                 for name, labels, seconds in _measurements(event):
-                    measured[ids.digest(name, *labels.values())].append(
-                        (event.seq, name, labels, seconds)
-                    )
+                    series_id = ids.digest(name, *labels.values())
+                    measured[series_id].append((event.seq, name, labels, seconds))
         if not measured:
             return Receipt()
         these = metric.c.series_id.in_(list(measured))
-        with lease.writing(self._term) as db:
+        with lease.writing(self.term) as db:
             totals = {row.series_id: row.series for row in db.execute(select(metric).where(these))}
             for series_id, measurements in measured.items():
                 for seq, name, labels, seconds in measurements:
-                    new = {
-                        "name": name,
-                        "labels": labels,
-                        "since": time.time_ns(),
-                        "seq": 0,
-                        "count": 0,
-                    }
+                    new = Series(name=name, labels=labels, since=time.time_ns(), seq=0, count=0)
                     _count(totals.setdefault(series_id, new), seq, seconds)
             db.execute(delete(metric).where(these))
             rows = [{"series_id": key, "series": series} for key, series in totals.items()]
@@ -95,7 +87,7 @@ class MetricSink(SignalSink):
             after = rows[-1].series_id
             done = [r.series_id for r in rows if temporality != _CUMULATIVE or _is_over(r, dags)]
             if done:
-                with lease.writing(self._term) as db:
+                with lease.writing(self.term) as db:
                     db.execute(delete(metric).where(metric.c.series_id.in_(done)))
         self._export(list(_own_metrics()))
         self._export_at = time.monotonic() + self._interval
@@ -136,9 +128,8 @@ def _count(series: Series, seq: int, seconds: float | None) -> None:
 def _total(series: Series, temporality: sdk.AggregationTemporality) -> sdk.Metric:
     common = (series["labels"], series["since"], time.time_ns(), series["count"])
     if "buckets" not in series:
-        return sdk.Metric(
-            series["name"], "", "1", sdk.Sum([sdk.NumberDataPoint(*common)], temporality, True)
-        )
+        total = sdk.Sum([sdk.NumberDataPoint(*common)], temporality, True)
+        return sdk.Metric(series["name"], "", "1", total)
     point = sdk.HistogramDataPoint(
         *common, series["sum"], series["buckets"], BUCKETS, series["min"], series["max"]
     )

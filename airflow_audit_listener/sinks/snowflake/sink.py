@@ -11,6 +11,7 @@ from functools import partial
 from typing import Any, NamedTuple
 
 from ...host.runtime import snowflake
+from ...journal.lease import Term
 from ...model import ids
 from ...model.events import Event, now
 from ...model.settings import Settings
@@ -34,14 +35,20 @@ class Landed(NamedTuple):
 
 
 class SnowflakeSink(Sink):
+    name = "snowflake"
+    remedy = (
+        "Check the connection and the grants in sql/setup.sql. With no right to create "
+        "tables, have an owner run what `airflow-audit schema` prints."
+    )
+    is_archive = True
     page_size = 2000
     deadline: float = 2 * snowflake.TIMEOUT
     queue_seconds = 1800  # that a statement may wait for a shared warehouse
 
-    def __init__(self, settings: Settings) -> None:
+    def __init__(self, settings: Settings, term: Term | None = None) -> None:
         settings.require("snowflake_conn_id", "snowflake_table", "snowflake_flush_interval")
-        assert settings.snowflake_conn_id
-        self._conn_id = settings.snowflake_conn_id
+        super().__init__(settings, term)
+        self._conn_id = str(settings.snowflake_conn_id)
         self._connection: Any = None
         self._merges: dict[str, str] = {}  # by table, once it is prepared
         self.warehouse = Warehouse(settings.snowflake_table)
@@ -49,6 +56,10 @@ class SnowflakeSink(Sink):
         self.flush_interval = settings.snowflake_flush_interval
         # A failing statement wakes the warehouse too, and failed logins lock the user.
         self.longest_back_off = min(max(self.flush_interval, 5), 900)
+
+    @classmethod
+    def is_configured(cls, settings: Settings) -> bool:
+        return bool(settings.snowflake_conn_id)
 
     def deliver(self, events: Sequence[Event]) -> Receipt:
         if not self._merges:
@@ -70,7 +81,6 @@ class SnowflakeSink(Sink):
         return f"can write to {self.warehouse.table_name} through connection {self._conn_id}"
 
     def statuses(self, events: Sequence[Event]) -> dict[int, list[str]]:
-        """The status of each row that these events have there, by `seq`."""
         landed = self._look_up(self._tables, events)
         reruns = _reruns(events, landed)
         landed |= self._look_up(self._tables, reruns)

@@ -1,11 +1,11 @@
 """The tables in Snowflake. Their columns and types follow from `Event`."""
 
 from collections.abc import Mapping
-from dataclasses import dataclass, fields
+from dataclasses import dataclass
 from datetime import datetime
-from typing import get_args, get_origin
 
-from ...model.events import Event
+from ...model.events import field_types
+from ...model.stored import Details
 
 _SQL_TYPES = {
     str: "VARCHAR",
@@ -13,25 +13,14 @@ _SQL_TYPES = {
     float: "FLOAT",
     bool: "BOOLEAN",
     datetime: "TIMESTAMP_TZ",
-    dict: "VARIANT",
+    Details: "VARIANT",
 }
 _CASTS = {"TIMESTAMP_TZ": "::VARCHAR::TIMESTAMP_TZ", "VARIANT": ""}
 _BOUND_ROWS = "LATERAL FLATTEN(INPUT => PARSE_JSON(?)) AS f"
-_ATTEMPTS_ONLY = (
-    "task_id try_number map_index will_retry run_delay_sec operator hostname pool queue "
-    "cpu_sec peak_rss_mb details"
-)
 
 
-def _columns(without: str) -> dict[str, str]:
-    columns = {}
-    for field in fields(Event):
-        if field.name == "seq":  # the rest stays in the journal
-            break
-        if field.name not in without.split():
-            kind = next(iter(get_args(field.type)), field.type)
-            columns[field.name] = _SQL_TYPES[get_origin(kind) or kind]  # type: ignore[index]
-    return columns
+def _columns(table: str) -> dict[str, str]:
+    return {name: _SQL_TYPES[kind] for name, kind in field_types(table).items()}
 
 
 @dataclass(frozen=True)
@@ -94,8 +83,8 @@ class Warehouse:
 
     @property
     def attempts(self) -> Table:
-        return Table(self.table_name, _columns(without="clear_number"))
+        return Table(self.table_name, _columns("attempts"))
 
     @property
     def runs(self) -> Table:
-        return Table(self.beside("pipeline_run_log"), _columns(without=_ATTEMPTS_ONLY))
+        return Table(self.beside("pipeline_run_log"), _columns("runs"))

@@ -7,9 +7,11 @@ from typing import Any
 from sqlalchemy import func, select
 from sqlalchemy.engine import Connection
 
+from .. import journal
+from ..journal import cursors, lease, mails, trouble
+from ..journal.schema import event, mail, set_aside
 from ..model.events import now
-from . import cursors, events, lease, mails, trouble
-from .schema import event, mail, set_aside
+from . import registry
 
 _STALE = timedelta(minutes=2)
 _COUNTED = 10_000  # a larger backlog is told from the sequence numbers, which can have gaps
@@ -85,12 +87,16 @@ class Health:
 
     def mail_working_at(self) -> datetime | None:
         """The time up to which every failure has been mailed, but for single recipients' faults."""
-        stuck_since = [s.oldest_pending for s in self.sinks if s.name == cursors.MAIL]
+        stuck_since = [s.oldest_pending for s in self.sinks if s.name in _with_outbox()]
         return self.swept_at and min(filter(None, [self.swept_at, *stuck_since]))
 
 
+def _with_outbox() -> set[str]:
+    return {sink.name for sink in registry.known() if sink.has_outbox}
+
+
 def read(db: Connection) -> Health:
-    state, head = lease.read(db), events.head(db)
+    state, head = lease.read(db), journal.head(db)
     return Health(
         leader=state.holder if lease.is_held(state) else None,
         heartbeat_at=state.heartbeat_at,
@@ -112,7 +118,7 @@ def _sink(db: Connection, row: Any, head: int) -> SinkHealth:
         pending = db.scalar(select(func.count()).where(waiting)) or 0
     refused = select(func.count(), func.max(set_aside.c.reason)).where(set_aside.c.sink == row.name)
     deferred: tuple[Any, ...] = ()
-    if row.name == cursors.MAIL:
+    if row.name in _with_outbox():
         due = mail.c.state.in_(mails.TO_SEND) & (mail.c.due_at <= now())
         pending += db.scalar(select(func.count()).where(due)) or 0
         # Mail that is held for a roll-up is not stuck, unless sending fails.

@@ -1,0 +1,56 @@
+"""The JSON in the journal and in hand-overs. It is stored: keys may be added, never changed."""
+
+from collections.abc import Sequence
+from typing import Any, TypedDict
+
+Link = tuple[str | None, str | None]  # a trace id and a span id
+
+
+class Details(TypedDict, total=False):
+    """The `details` column."""
+
+    inlets: list[str]
+    outlets: list[str]
+    query_ids: list[str]
+    facts: dict[str, Any]
+    cut: list[str]  # the parts that were too bulky to hand over
+    cause: str
+
+
+class SpanPart(TypedDict, total=False):
+    """What task code set on the attempt's span, in one of its processes."""
+
+    attributes: dict[str, Any]
+    events: Sequence[tuple[str, int, dict[str, Any]]]  # name, nanoseconds, attributes
+
+
+class Context(TypedDict, total=False):
+    """What mail, links and spans need of an END or OVERRIDE, besides its columns."""
+
+    traceback: str
+    site: str | None  # the file and function that raised
+    region: tuple[str, int]
+    recipients: Sequence[str]  # of a final failure
+    blocked_by: list[str]  # the failed tasks behind an UPSTREAM_FAILED
+    unfinished: dict[str, list[str]]  # if a run failed of itself: its tasks, and their recipients
+    root: bool  # of a pass: whether we send its span
+    parent: str | None  # of an attempt, which has no span without one
+    after: str | None  # the upstream span that it waited for
+    root_span: str
+    links: Sequence[Link]
+    sampled: bool | None
+    span: list[SpanPart]
+
+
+class Series(TypedDict, total=False):
+    """The running total of one metric."""
+
+    name: str
+    labels: dict[str, str]
+    since: int
+    seq: int  # of the last event counted
+    count: int
+    buckets: list[int]
+    sum: float
+    min: float
+    max: float
