@@ -10,13 +10,15 @@ import time
 from collections import deque
 from importlib import import_module
 
+from tenacity import RetryError, Retrying, retry_if_exception_type, stop_after_attempt, wait_fixed
+
 from ..model.notes import Note
 from ..plumbing.guard import guarded
 
 log = logging.getLogger(__name__)
 
 _GATHER_SECONDS = 0.2  # also lets the hook's caller commit first
-_TRIES = 5
+_TRIES, _PAUSE = 5, wait_fixed(1)
 
 _waiting: deque[tuple[str, str, str, Note]] = deque(maxlen=10_000)
 _has_writer = threading.Lock()
@@ -68,12 +70,12 @@ def _write(hints: list[tuple[str, str, str, Note]]) -> None:
 
     from ..journal import inbox
 
-    for attempt in range(_TRIES):
-        try:
-            if attempt and not _in_scheduler:  # no courier may have run here yet
-                import_module("..journal.migrate", __package__).upgrade()
-            return inbox.put(hints)
-        except SQLAlchemyError:
-            time.sleep(1)
-    log.warning("%d audit hints could not be stored; their rows will lack detail", len(hints))
-    return None
+    again = retry_if_exception_type(SQLAlchemyError)
+    try:
+        for one in Retrying(retry=again, stop=stop_after_attempt(_TRIES), wait=_PAUSE):
+            with one:
+                if one.retry_state.attempt_number > 1 and not _in_scheduler:
+                    import_module("..journal.migrate", __package__).upgrade()  # no courier has yet
+                inbox.put(hints)
+    except RetryError:
+        log.warning("%d audit hints could not be stored; their rows will lack detail", len(hints))

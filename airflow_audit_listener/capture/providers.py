@@ -11,6 +11,7 @@ from typing import TYPE_CHECKING, Any
 
 from opentelemetry import context, metrics, trace
 from opentelemetry.metrics import _internal as metrics_globals
+from opentelemetry.trace.propagation.tracecontext import TraceContextTextMapPropagator
 
 from ..telemetry import otlp
 
@@ -73,7 +74,7 @@ def serving(span: trace.Span, dag_id: str, task_id: str) -> Iterator[None]:
             if trace._TRACER_PROVIDER is None:
                 trace._TRACER_PROVIDER = _TracerProvider()
             stack.callback(context.detach, context.attach(trace.set_span_in_context(span)))
-            stack.enter_context(_traceparent(span.get_span_context()))
+            stack.enter_context(_traceparent())
         provider = metrics_globals._METER_PROVIDER
         if otlp.is_on("metrics") and (provider is None or isinstance(provider, _MeterProvider)):
             metrics_globals._METER_PROVIDER = provider = _MeterProvider()
@@ -82,11 +83,11 @@ def serving(span: trace.Span, dag_id: str, task_id: str) -> Iterator[None]:
 
 
 @contextmanager
-def _traceparent(span: trace.SpanContext) -> Iterator[None]:
-    before = os.environ.get("TRACEPARENT")
-    os.environ["TRACEPARENT"] = (
-        f"00-{span.trace_id:032x}-{span.span_id:016x}-{span.trace_flags:02x}"
-    )
+def _traceparent() -> Iterator[None]:
+    """Of the current span, for child processes."""
+    before, carrier = os.environ.get("TRACEPARENT"), dict[str, str]()
+    TraceContextTextMapPropagator().inject(carrier)
+    os.environ["TRACEPARENT"] = carrier["traceparent"]
     try:
         yield
     finally:

@@ -1,23 +1,24 @@
 """A run's trace context, the same in the task process and in the courier."""
 
-import re
 from datetime import datetime
 from types import SimpleNamespace
 from typing import Any
+
+from opentelemetry.trace import format_span_id, format_trace_id, get_current_span
+from opentelemetry.trace.propagation.tracecontext import TraceContextTextMapPropagator
 
 from ..model.ids import digest
 from ..model.snapshots import Trace
 from .config import AIRFLOW, native_tracing, settings
 
-_TRACEPARENT = re.compile(r"\w\w-([0-9a-f]{32})-([0-9a-f]{16})-([0-9a-f]{2})")
-
 
 def carried(carrier: Any) -> Trace | None:
     if not isinstance(carrier, dict) or not (AIRFLOW.always_fills_carrier or native_tracing()):
         return None
-    if not (match := _TRACEPARENT.fullmatch(str(carrier.get("traceparent")))):
-        return None
-    return Trace(match[1], match[2], bool(int(match[3], 16) & 1) if native_tracing() else None)
+    found = get_current_span(TraceContextTextMapPropagator().extract(carrier)).get_span_context()
+    sampled = found.trace_flags.sampled if native_tracing() else None
+    ids = (format_trace_id(found.trace_id), format_span_id(found.span_id))
+    return Trace(*ids, sampled) if found.is_valid else None
 
 
 def derived(dag_id: str, run_id: str, started_at: datetime | None) -> Trace:

@@ -70,8 +70,12 @@ _SECONDS = {
 }
 
 
+def thresholds(factor: float = FACTOR, previous: int = PREVIOUS) -> dict[str, float]:
+    return {"factor": factor, "previous": previous, "fewest": min(previous, 3)}
+
+
 def sql_of(name: str, dialect: str, values: Mapping[str, object]) -> str:
-    """`values` names the row sources, `now`, `factor` and `previous`."""
+    """`values` names the row sources, `now` and the thresholds."""
     from jinja2 import StrictUndefined, Template
 
     source = (Path(__file__).parent / "sql" / f"{name}.sql.jinja").read_text()

@@ -12,7 +12,7 @@ from sqlalchemy.engine import Connection
 from ..host.tables.database import UtcDateTime
 from ..journal import schema
 from ..model.events import now
-from .catalog import FACTOR, PREVIOUS, REPORTS, sql_of
+from .catalog import FACTOR, PREVIOUS, REPORTS, sql_of, thresholds
 
 HIDDEN = "(needs the right to read this DAG's logs)"
 _COLUMNS = (
@@ -53,23 +53,22 @@ def run_report(
 ) -> tuple[list[str], Iterator[dict[str, Any]]]:
     """The column names, and the rows."""
     report = REPORTS[name]
-    values = {"now": ":now", "factor": float(scope.factor), "previous": int(scope.previous)}
-    inner = sql_of(name, db.dialect.name, _sources(db, name, scope) | values)
-    where = [f"{report.time} >= :since"] if report.time else ["1 = 1"]
+    numbers = thresholds(scope.factor, scope.previous)
+    bound = {key: f":{key}" for key in ("now", *numbers)}
+    inner = sql_of(name, db.dialect.name, _sources(db, name, scope) | bound)
+    where = f"{report.time} >= :since" if report.time else "1 = 1"
     if report.whole_runs and scope.task:
-        where.append("task_id = :task")
-    sql = (
-        f"SELECT * FROM (\n{inner}\n) AS report WHERE {' AND '.join(where)} ORDER BY {report.order}"
-    )
+        where += " AND task_id = :task"
+    sql = f"SELECT * FROM (\n{inner}\n) AS report WHERE {where} ORDER BY {report.order}"
+    sql += " LIMIT :limit" if scope.limit else ""
+    plain = {"hidden_text": HIDDEN, "task": scope.task, "limit": scope.limit, **numbers}
     binds = [
         bindparam("since", now() if name == "running" else scope.since, UtcDateTime),
         bindparam("now", now(), UtcDateTime),
         bindparam("dags", list(scope.dags or [""]), expanding=True),
         bindparam("hidden_dags", list(scope.hide_errors_of), expanding=True),
-        bindparam("hidden_text", HIDDEN),
-        bindparam("task", scope.task),
+        *(bindparam(key, value) for key, value in plain.items()),
     ]
-    sql += f" LIMIT {int(scope.limit)}" if scope.limit else ""
     query = text(sql).bindparams(*(bind for bind in binds if f":{bind.key}" in sql))
     if db.dialect.name == "postgresql":  # compiling these takes longer than running them
         db.execute(text("SET LOCAL jit = off"))
@@ -109,7 +108,7 @@ def _sources(db: Connection, name: str, scope: Scope) -> dict[str, Any]:
     # The history of each task in scope: its last successes before the period, and those in it.
     series = f"SELECT DISTINCT j.dag_id, j.task_id, j.map_index FROM {event} AS j"
     series = f"({series} WHERE {of_attempts}) AS t"
-    last = f"WHERE {_EARLIER_SUCCESS_OF_T} ORDER BY j.event_time DESC LIMIT {int(scope.previous)}"
+    last = f"WHERE {_EARLIER_SUCCESS_OF_T} ORDER BY j.event_time DESC LIMIT :previous"
     if db.dialect.name == "sqlite":  # it has no LATERAL
         history = f"{rows} JOIN {series} ON j.seq IN (SELECT j.seq FROM {event} AS j {last})"
     else:

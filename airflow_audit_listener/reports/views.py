@@ -1,20 +1,16 @@
 """The reports as Snowflake views."""
 
 from ..sinks.snowflake.tables import Table, Warehouse
-from .catalog import FACTOR, PREVIOUS, REPORTS, sql_of
+from .catalog import REPORTS, sql_of, thresholds
 
 
 def statements(warehouse: Warehouse) -> list[str]:
-    events, runs = (
-        warehouse.beside("pipeline_audit_events"),
-        warehouse.beside("pipeline_run_events"),
-    )
+    events, runs = map(warehouse.beside, ("pipeline_audit_events", "pipeline_run_events"))
     values = {
         **dict.fromkeys(("events", "whole_runs", "history"), events),
         **dict.fromkeys(("runs", "run_history"), runs),
         "now": "CURRENT_TIMESTAMP()",
-        "factor": FACTOR,
-        "previous": PREVIOUS,
+        **thresholds(),
     }
     queries = {
         events: _once_each(warehouse.attempts, ",\n    t.details:cause::VARCHAR AS cause"),
