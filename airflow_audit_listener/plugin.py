@@ -18,7 +18,7 @@ async def _pages(scope: Any, receive: Any, send: Any) -> None:
     await app(scope, receive, send)
 
 
-class AuditPlugin(AirflowPlugin):
+class AuditPlugin(AirflowPlugin):  # type: ignore[misc]
     name = "airflow_audit_listener"
     listeners: ClassVar = [listener] if _ENABLED else []
     if _ENABLED and config.AIRFLOW.has_plugin_pages:

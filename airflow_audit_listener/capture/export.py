@@ -82,10 +82,8 @@ class Exports(SpanProcessor):
         # Collecting calls the callbacks of the task's observable instruments.
         if self._reader and (data := Reader().call(self._reader.get_metrics_data, None)):
             (own,) = data.resource_metrics
-            scopes = [_redacted_metrics(scope) for scope in own.scope_metrics]
-            self._send(
-                "metrics", replace(data, resource_metrics=[replace(own, scope_metrics=scopes)])
-            )
+            own = replace(own, scope_metrics=list(map(_redacted_metrics, own.scope_metrics)))
+            self._send("metrics", replace(data, resource_metrics=[own]))
 
     def _send_spans(self) -> None:
         with self._sending:

@@ -28,9 +28,8 @@ def run(args: Namespace) -> int:
                 if condition(db):
                     return
             time.sleep(0.2)
-        sys.exit(
-            f"Gave up after {args.timeout:g} s of waiting for {what}; see `airflow-audit status`."
-        )
+        waited = f"{args.timeout:g} s of waiting for {what}"
+        sys.exit(f"Gave up after {waited}; see `airflow-audit status`.")
 
     def has_swept(db: Connection) -> bool:
         state = lease.read(db)
@@ -44,10 +43,7 @@ def run(args: Namespace) -> int:
             for sink in registry.known():
                 if args.resend and sink.is_archive:
                     cursors.change(db, sink.name, acked_seq=0)
-        wait_for(
-            "the sinks",
-            lambda db: not any(s.flush_requested for s in cursors.read_all(db).values()),
-        )
+        wait_for("the sinks", lambda db: not cursors.asked_to_flush(db))
         with engine().connect() as db:
             state = health.read(db)
     for problem in (problems := state.problems()):

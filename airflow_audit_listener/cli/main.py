@@ -12,13 +12,13 @@ from .. import __version__
 from ..reports.catalog import FACTOR, PREVIOUS, REPORTS
 
 _UNITS = {"s": "seconds", "m": "minutes", "h": "hours", "d": "days", "w": "weeks"}
+_AGE = re.compile(r"([0-9]+)\s*([smhdw])(?:ec|in|our|ay|eek)?s?")
+_FORMATS = ("table", "json", "csv")
 
 
 def point_in_time(text: str) -> datetime:
     try:
-        if ago := re.fullmatch(
-            r"([0-9]+)\s*([smhdw])(?:ec|in|our|ay|eek)?s?", text.strip().lower()
-        ):
+        if ago := _AGE.fullmatch(_word(text)):
             return datetime.now(UTC) - timedelta(**{_UNITS[ago[2]]: int(ago[1])})
         time = datetime.fromisoformat(text.strip().upper())
     except (ValueError, OverflowError):
@@ -53,9 +53,7 @@ def parser() -> argparse.ArgumentParser:
     def command(name: str, purpose: str, *, prints_data: bool = False) -> argparse.ArgumentParser:
         sub = commands.add_parser(name, help=purpose, description=purpose)
         if prints_data:
-            sub.add_argument(
-                "--format", type=_word, choices=("table", "json", "csv"), default="table"
-            )
+            sub.add_argument("--format", type=_word, choices=_FORMATS, default="table")
         return sub
 
     def since(sub: argparse.ArgumentParser, default: str | None) -> None:

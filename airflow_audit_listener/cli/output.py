@@ -56,12 +56,8 @@ def _table(columns: Sequence[str], rows: list[Row]) -> Table:
         heading = _HEADINGS.get(name, name.removesuffix("_id").replace("_", " "))
         table.add_column(heading, justify="right" if numeric else "left", overflow="fold")
     for row in rows:
-        table.add_row(
-            *(
-                Text(cell(row[name] if (name, row[name]) != ("map_index", -1) else None))
-                for name in shown
-            )
-        )
+        values = (None if (name, row[name]) == ("map_index", -1) else row[name] for name in shown)
+        table.add_row(*(Text(cell(value)) for value in values))
     return table
 
 

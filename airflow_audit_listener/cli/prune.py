@@ -17,8 +17,6 @@ def run(args: Namespace) -> int:
             cursors.register(db, sink.name, with_history=True)
     before = args.before or now() - timedelta(days=settings().retention_days)
     dropped = sum(iter(lambda: retention.prune(before), 0))
-    print(
-        f"Dropped {dropped:,} events of runs from before {before:%Y-%m-%d %H:%M} UTC.",
-        file=args.out,
-    )
+    time = f"{before:%Y-%m-%d %H:%M} UTC"
+    print(f"Dropped {dropped:,} events of runs from before {time}.", file=args.out)
     return 0

@@ -21,8 +21,6 @@ def run(args: Namespace) -> int:
         sink.prepare_tables()
         for statement in (made := views.statements(warehouse)):
             sink.execute(statement)
-    print(
-        f"{warehouse.attempts.name}, {warehouse.runs.name} and {len(made)} views are ready.",
-        file=args.out,
-    )
+    tables = f"{warehouse.attempts.name}, {warehouse.runs.name}"
+    print(f"{tables} and {len(made)} views are ready.", file=args.out)
     return 0

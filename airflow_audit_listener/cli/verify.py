@@ -16,7 +16,7 @@ from ..journal.schema import event as events
 from ..journal.schema import set_aside
 from ..model.events import Event, now
 from ..reconciler.draft import Look
-from ..reconciler.run import plan
+from ..reconciler.run import changes
 from ..sinks import registry
 from ..sinks.base import Sink
 from . import output
@@ -46,7 +46,7 @@ def _against_airflow(since: datetime) -> Iterator[tuple[str, Event]]:
         refs = runs.changed_since(db, max(since, watching_since)) | journal.open_runs(db)
     for ref in sorted(ref for ref in refs if settings().audits(ref.dag_id)):
         look = Look(settings(), now(), watching_since)
-        for event in plan(ref, look).comparison.events:
+        for event in changes(ref, look).comparison.events:
             if event.event_time < look.now - _ON_ITS_WAY:
                 yield "not in the journal", event
 

@@ -64,7 +64,7 @@ class Leader:
         if self._sweeper and time.monotonic() - self._sweeper.progress_at > _HUNG_SECONDS:
             raise TimeoutError("the reconciler hangs")
         with lease.writing(self._term, heartbeat_at=now()) as db:
-            asked = [name for name, row in cursors.read_all(db).items() if row.flush_requested]
+            asked = cursors.asked_to_flush(db)
         for name in self._deliveries.keys() & asked:
             self._deliveries[name].hurry()
 

@@ -58,9 +58,8 @@ class Collector:
         for signal, (service, _) in _SERVICES.items():
             methods = {"Export": grpc.unary_unary_rpc_method_handler(partial(self.export, signal))}
             name = f"opentelemetry.proto.collector.{service}"
-            self._server.add_generic_rpc_handlers(
-                [grpc.method_handlers_generic_handler(name, methods)]
-            )
+            handler = grpc.method_handlers_generic_handler(name, methods)
+            self._server.add_generic_rpc_handlers([handler])
         self.listen(self._server)
         self._server.start()
         return self
@@ -116,7 +115,7 @@ class Mailbox:
     def __init__(self, **server_options: Any) -> None:
         self.port = free_port()
         self.mails: list[Received] = []
-        self._options = server_options
+        self._options = {"server_hostname": "localhost", **server_options}
         plain = {"disable_ssl": True, "disable_tls": True}
         connection = {"conn_type": "smtp", "host": "127.0.0.1", "port": self.port, "extra": plain}
         self.env = {
@@ -127,9 +126,7 @@ class Mailbox:
         }
 
     def __enter__(self) -> Self:
-        self._server = Controller(
-            self, "127.0.0.1", self.port, server_hostname="localhost", **self._options
-        )
+        self._server = Controller(self, "127.0.0.1", self.port, **self._options)
         self._server.start()
         return self
 

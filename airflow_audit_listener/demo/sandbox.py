@@ -129,9 +129,8 @@ class Sandbox:
             timeout=600,
         )
         if check and done.returncode:
-            raise RuntimeError(
-                f"`{' '.join(command)}` failed:\n{done.stdout[-3000:]}{done.stderr[-3000:]}"
-            )
+            said = done.stdout[-3000:] + done.stderr[-3000:]
+            raise RuntimeError(f"`{' '.join(command)}` failed:\n{said}")
         return done
 
     def start(self, name: str, *command: str, **env: str) -> None:

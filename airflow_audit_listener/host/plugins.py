@@ -1,13 +1,8 @@
 """How Airflow finds us."""
 
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
-if TYPE_CHECKING:
-
-    class AirflowPlugin: ...
-
-else:
-    from airflow.plugins_manager import AirflowPlugin
+from airflow.plugins_manager import AirflowPlugin
 
 __all__ = ["AirflowPlugin", "listeners", "policies", "register_policy"]
 

@@ -54,6 +54,10 @@ def request_flush(db: Connection, *, replay: bool) -> None:
         db.execute(again.values(state=mails.DEFERRED))
 
 
+def asked_to_flush(db: Connection) -> list[str]:
+    return [name for name, row in read_all(db).items() if row.flush_requested]
+
+
 def after(db: Connection, seq: int, until: int, limit: int) -> list[Event]:
     return events.read(db, event.c.seq > seq, event.c.seq <= until, limit=limit)
 

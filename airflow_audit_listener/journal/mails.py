@@ -24,16 +24,16 @@ DELIVERED = (SENT, ROLLED_UP, SUMMARISED)
 SETTLED = (*DELIVERED, DROPPED)
 
 
-@dataclass(kw_only=True)
+@dataclass
 class Mail:
     """Tells one recipient of a run's events from `first_seq` to `last_seq`."""
 
-    id: int | None = None
     recipient: str
     run_key: str
     pass_id: str
     first_seq: int
     last_seq: int
+    id: int | None = None
     state: str = PENDING
     due_at: datetime | None = None  # None: when the run ends
     tried_at: datetime | None = None

@@ -45,12 +45,7 @@ def upgrade(to: str = _HEAD) -> None:
 
         if db.dialect.name == "postgresql":  # two schedulers may start together
             db.execute(text(f"SELECT pg_advisory_xact_lock({_POSTGRES_LOCK})"))
-        config = Config(
-            attributes={
-                "connection": db,
-                "version_table": _VERSION_TABLE,
-                "version_table_schema": SCHEMA,
-            }
-        )
+        versions = {"version_table": _VERSION_TABLE, "version_table_schema": SCHEMA}
+        config = Config(attributes={"connection": db, **versions})
         config.set_main_option("script_location", str(_SCRIPTS).replace("%", "%%"))
         command.upgrade(config, to)

@@ -72,8 +72,7 @@ def _with_times(attempt: Attempt, notes: Sequence[Note]) -> Attempt:
     own = next((note for note in reversed(notes) if note.kind == "end"), None)
     if attempt.started_at or not attempt.outcome or not own or own.wall_sec is None:
         return attempt
-    ended_at = attempt.ended_at or (
-        datetime.fromtimestamp(own.made_at, UTC) if own.made_at else None
-    )
+    made_at = datetime.fromtimestamp(own.made_at, UTC) if own.made_at else None
+    ended_at = attempt.ended_at or made_at
     started_at = ended_at and ended_at - timedelta(seconds=own.wall_sec)
     return replace(attempt, started_at=started_at, ended_at=ended_at, had_process=bool(ended_at))

@@ -25,14 +25,14 @@ _SKEW = timedelta(seconds=10)
 _ACTION_LEAD = timedelta(minutes=1)
 
 
-class Plan(NamedTuple):
+class Changes(NamedTuple):
     comparison: Comparison
     was_open: bool
     spent_inbox_ids: list[int]
     spent_handovers: list[handovers.Stored]
 
 
-def plan(ref: RunRef, look: Look) -> Plan:
+def changes(ref: RunRef, look: Look) -> Changes:
     key = journal.run_key(ref)
     with engine().connect() as db:
         state = journal.run_state(db, ref)
@@ -49,7 +49,7 @@ def plan(ref: RunRef, look: Look) -> Plan:
         look = replace(look, pruned_until=state and state.pruned_until)
         comparison = compare(key, view, known, look)
     in_use = comparison.notes_in_use
-    return Plan(
+    return Changes(
         comparison,
         bool(state and state.is_open),
         [r.id for r in rows if r.note_key not in in_use and r.created_at < look.now - _HINT_LIFE],
@@ -57,10 +57,10 @@ def plan(ref: RunRef, look: Look) -> Plan:
     )
 
 
-# A backfill and the courier can meet in one run. The second to write plans again.
+# A backfill and the courier can meet in one run. The second to write looks again.
 @retry(retry=retry_if_exception_type(IntegrityError), stop=stop_after_attempt(2), reraise=True)
 def reconcile(ref: RunRef, look: Look, term: lease.Term | None) -> Comparison:
-    comparison, was_open, inbox_ids, handed_over = plan(ref, look)
+    comparison, was_open, inbox_ids, handed_over = changes(ref, look)
     if comparison.events or comparison.is_open != was_open or inbox_ids or handed_over:
         with lease.writing(term) as db:
             journal.append(db, ref, comparison.events, is_open=comparison.is_open)

@@ -60,13 +60,10 @@ class Exporter:
         self._is_grpc = otlp.choice(signal, "PROTOCOL", "grpc", "http/protobuf") == "grpc"
         self._gzip = otlp.choice(signal, "COMPRESSION", "none", "gzip") == "gzip"
         self._headers = dict(parse_env_headers(self._setting("HEADERS"), liberal=True))
-        self._encode = _load("common", *_SIGNALS[signal][:2])
+        encoder, client = _SIGNALS[signal][:2], _SIGNALS[signal][2:]
+        self._encode = _load("common", *encoder)
         # Imported now, so that it does not count against the deadline of an export.
-        self._client = (
-            _load("grpc", *_SIGNALS[signal][2:])
-            if self._is_grpc
-            else import_module("requests").post
-        )
+        self._client = _load("grpc", *client) if self._is_grpc else import_module("requests").post
         self.timeout = otlp.timeout(signal)
         self.description = f"{'grpc' if self._is_grpc else 'http'} to {self._setting('ENDPOINT')}"
 
@@ -82,17 +79,15 @@ class Exporter:
         import grpc
 
         compression = grpc.Compression.Gzip if self._gzip else grpc.Compression.NoCompression
-        endpoint = self._setting("ENDPOINT")
-        sdk = self._client(
-            endpoint, headers=self._headers, timeout=timeout, compression=compression
-        )
+        url = self._setting("ENDPOINT")
+        sdk = self._client(url, headers=self._headers, timeout=timeout, compression=compression)
         try:
             return sdk._client.Export(request, metadata=sdk._headers, timeout=timeout)
         except grpc.RpcError as error:
             code, details = error.code().name, error.details() or ""
             too_large = code == "RESOURCE_EXHAUSTED" and "larger than max" in details
             kind = BadRequest if too_large else _MEANINGS.get(code, ExportError)
-            raise kind(f"{code} from {endpoint}: {details}") from None
+            raise kind(f"{code} from {url}: {details}") from None
         finally:
             sdk.shutdown()
 
@@ -104,15 +99,13 @@ class Exporter:
         body, headers = request.SerializeToString(), {"content-type": "application/x-protobuf"}
         if self._gzip:
             body, headers["content-encoding"] = gzip.compress(body), "gzip"
-        own_certificate = self._setting("CLIENT_CERTIFICATE")
+        certificate, key = self._setting("CLIENT_CERTIFICATE"), self._setting("CLIENT_KEY")
         reply = self._client(
             url,
             body,
             headers=headers | self._headers,
             verify=self._setting("CERTIFICATE") or True,
-            cert=(own_certificate, self._setting("CLIENT_KEY") or None)
-            if own_certificate
-            else None,
+            cert=(certificate, key or None) if certificate else None,
             timeout=timeout,
             allow_redirects=False,
         )

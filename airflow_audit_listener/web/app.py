@@ -19,6 +19,7 @@ from ..sinks import health
 from . import charts
 
 _ROWS = 20
+_OVERVIEW = ("failures", "regressions", "running", "flaky")
 _PERIODS = {"24h": timedelta(days=1), "7d": timedelta(days=7), "30d": timedelta(days=30)}
 _POLICY = "default-src 'none'; style-src 'unsafe-inline'; frame-ancestors 'self'"
 
@@ -75,14 +76,10 @@ def overview(viewer: Who, since: Period = "24h") -> HTMLResponse:
     hidden = [dag_id for dag_id in dags if not viewer.may_read_logs(dag_id)]
     scope = Scope(since=now() - _PERIODS[since], dags=dags, hide_errors_of=hidden, limit=_ROWS)
     with engine().connect() as db:
-        found = {
-            name: _rows(db, name, scope) for name in ("failures", "regressions", "running", "flaky")
-        }
+        found = {name: _rows(db, name, scope) for name in _OVERVIEW}
         state = health.read(db)
-    is_operator = viewer.may_read_configuration()
-    return _page(
-        "overview", since=since, health=state, is_operator=is_operator, rows=_ROWS, **found
-    )
+    operator = viewer.may_read_configuration()
+    return _page("overview", since=since, health=state, is_operator=operator, rows=_ROWS, **found)
 
 
 @app.get("/dags/{dag_id}")

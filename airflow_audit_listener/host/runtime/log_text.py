@@ -85,13 +85,9 @@ def _text(chunks: Any, ending: _Ending) -> Iterator[str]:
         text = whole[-_TEXT_BYTES:]
         for chain in _TRACEBACKS.findall(text)[-1:]:
             ending.chain = [
-                Raised(
-                    raised[1],
-                    (raised[2] or "").strip(),
-                    list(map(Frame._make, _FRAME.findall(one))),
-                )
+                Raised(found[1], (found[2] or "").strip(), [*map(Frame._make, _FRAME.findall(one))])
                 for one in reversed(_NEXT_TRACEBACK.split(chain))
-                if (raised := _RAISED.search(one))
+                if (found := _RAISED.search(one))
             ]
         for code in _RETURN_CODE.findall(text)[-1:]:
             ending.exit_code = int(code)

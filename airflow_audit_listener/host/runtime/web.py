@@ -33,8 +33,5 @@ class Viewer:
     def _may(self, dag_id: str, entity: Any) -> bool:
         team = {"team_name": DagModel.get_team_name(dag_id)} if multi_team() else {}
         details = DagDetails(id=dag_id, **team)
-        return bool(
-            self._manager.is_authorized_dag(
-                method="GET", access_entity=entity, details=details, user=self._user
-            )
-        )
+        asked = {"method": "GET", "access_entity": entity, "details": details, "user": self._user}
+        return bool(self._manager.is_authorized_dag(**asked))

@@ -154,9 +154,8 @@ def _for_run(request: Request, run_id: str) -> list[Request]:
 
 def _may_reach(db: Connection, request: Request, at: datetime, run: Run) -> bool:
     named = request.get("dag_run_id")
-    if named is None and any(
-        request.get(f"partition_{n}") for n in ("key", "date_start", "date_end")
-    ):
+    by_partition = any(request.get(f"partition_{n}") for n in ("key", "date_start", "date_end"))
+    if named is None and by_partition:
         # Such a clear can erase the fields that it selected by. It queues again what it selects.
         return bool(run.clear_number and run.queued_at and at <= run.queued_at < at + _CLEAR_EFFECT)
     if named in (None, run.ref.run_id):

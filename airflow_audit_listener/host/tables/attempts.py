@@ -3,7 +3,6 @@
 import functools
 from collections import defaultdict
 from collections.abc import Iterator
-from dataclasses import replace
 from datetime import datetime, timedelta
 from typing import Any
 
@@ -32,11 +31,7 @@ def _select(table: Any, id_column: str) -> Any:
         *(table.c[name] for name in ATTEMPT_COLUMNS.split()),
         map_index.label("map_index"),
         (table.c[id_column] if AIRFLOW.has_attempt_ids else null()).label("airflow_id"),
-        *(
-            optional(table, name)
-            for name in ("working_set", "region_id", "region_index", "context_carrier")
-        ),
-        optional(table, "dag_version_id"),
+        *optional(table, "working_set region_id region_index context_carrier dag_version_id"),
     )
 
 
@@ -71,9 +66,7 @@ def _tries(row: Any, earlier: list[Attempt], run: Run) -> Iterator[Attempt]:
         tries[row.try_number] = latest
     elif latest.outcome:
         archived = tries[row.try_number]
-        tries[row.try_number] = replace(
-            archived, remarked=latest.outcome, changed_at=latest.changed_at
-        )
+        archived.remarked, archived.changed_at = latest.outcome, latest.changed_at
     yield from tries.values()
     for number in range(1, row.try_number):
         if number not in tries:  # it died in the queue, and Airflow kept no record
@@ -101,14 +94,13 @@ def _attempt(row: Any, run: Run, *, current: bool) -> Attempt:
     retrying = outcome == "failed" and not current
     changed_at = max(filter(None, (row.updated_at, row.end_date)), default=run.changed_at)
     allowed = _handover_seconds(outcome, retrying) if outcome and not row.next_method else 0
+    has_region = row.region_id and row.region_id.int
     return Attempt(
         task_id=row.task_id,
         map_index=row.map_index,
         try_number=row.try_number,
         airflow_id=row.airflow_id and str(row.airflow_id),
-        region=(str(row.region_id), row.region_index)
-        if row.region_id and row.region_id.int
-        else None,
+        region=(str(row.region_id), row.region_index) if has_region else None,
         outcome=outcome,
         retrying=retrying,
         tries_left=row.try_number <= (row.max_tries or 0),
@@ -142,7 +134,7 @@ def _handover_seconds(outcome: str, retrying: bool) -> float:
 def first_pokes(db: Connection, ref: RunRef) -> dict[str, datetime]:
     if not AIRFLOW.poke_resets_start:
         return {}
-    place = [live.c.id, live.c.task_id, optional(live, "map_index"), live.c.try_number]
+    place = [live.c.id, live.c.task_id, *optional(live, "map_index"), live.c.try_number]
     first = func.min(reschedule.c.start_date)
     query = select(first, *place).join_from(live, reschedule, reschedule.c.ti_id == live.c.id)
     rows = db.execute(query.where(models.of_run(live, ref)).group_by(live.c.id))

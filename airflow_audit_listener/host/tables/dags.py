@@ -25,10 +25,7 @@ def read(dag_id: str, version: str | None) -> DagVersion:
     """The given version, else the newest; empty if the DAG is gone."""
     query = select(stored.c.dag_hash).filter_by(dag_id=dag_id)
     with engine().connect() as db:
-        found = None
-        if version:
-            as_stored = uuid.UUID(version)
-            found = db.scalar(query.filter_by(dag_version_id=as_stored))
+        found = version and db.scalar(query.filter_by(dag_version_id=uuid.UUID(version)))
         if AIRFLOW.has_dag_versions:
             query = query.order_by(stored.c.created_at.desc())
         found = found or db.scalar(query.limit(1))
@@ -37,11 +34,9 @@ def read(dag_id: str, version: str | None) -> DagVersion:
 
 @functools.lru_cache(maxsize=256)
 def _load(dag_id: str, dag_hash: str) -> DagVersion:
-    query = select(stored.c.data, stored.c.data_compressed)
+    query = select(stored.c.data, stored.c.data_compressed).filter_by(dag_id=dag_id)
     with engine().connect() as db:
-        data, compressed = db.execute(
-            query.filter_by(dag_id=dag_id, dag_hash=dag_hash).limit(1)
-        ).one()
+        data, compressed = db.execute(query.filter_by(dag_hash=dag_hash).limit(1)).one()
     document = json.loads(zlib.decompress(compressed)) if compressed else data
     dag = document["dag"]
     defaults = document.get("client_defaults", {}).get("tasks", {})

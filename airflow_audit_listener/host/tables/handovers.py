@@ -31,9 +31,7 @@ def _xcoms(db: Connection, ref: RunRef) -> list[Stored]:
     ours = select(xcom.c.key, xcom.c.value).where(xcom.c.key.startswith(keys.HANDOVER))
     if AIRFLOW.has_one_table_of_tries:
         query = ours.add_columns(live.c.id, live.c.task_id, live.c.region_index)
-        query = query.join_from(live, xcom, xcom.c.task_instance_id == live.c.id).where(
-            models.of_run(live, ref)
-        )
+        query = query.where(xcom.c.task_instance_id == live.c.id, models.of_run(live, ref))
     else:
         query = ours.add_columns(null(), xcom.c.task_id, xcom.c.map_index)
         query = query.where(models.of_run(xcom, ref))

@@ -5,7 +5,6 @@ from typing import Any
 
 from sqlalchemy import null
 
-from ...model.snapshots import RunRef
 from ..config import AIRFLOW, UnsupportedAirflow
 
 
@@ -23,13 +22,13 @@ def _table(module: str, model: str, needed: str) -> Any:
     return table
 
 
-def of_run(table: Any, ref: RunRef) -> Any:
-    return (table.c.dag_id == ref.dag_id) & (table.c.run_id == ref.run_id)
+def of_run(table: Any, run: Any) -> Any:
+    return (table.c.dag_id == run.dag_id) & (table.c.run_id == run.run_id)
 
 
-def optional(table: Any, name: str) -> Any:
-    """A column that only some versions have."""
-    return table.c[name] if name in table.c else null().label(name)
+def optional(table: Any, names: str) -> list[Any]:
+    """Columns that only some versions have."""
+    return [table.c[name] if name in table.c else null().label(name) for name in names.split()]
 
 
 ATTEMPT_COLUMNS = (

@@ -11,14 +11,12 @@ from ...model.events import now
 from ...model.snapshots import Run, RunRef
 from .. import keys, traces
 from ..config import AIRFLOW, native_tracing
-from .models import RUN_COLUMNS, dag, dag_run, optional, task_instance
+from .models import RUN_COLUMNS, dag, dag_run, of_run, optional, task_instance
 
 _ENDINGS = ("success", "failed")
 _LOGICAL_DATE = dag_run.c["logical_date" if AIRFLOW.has_renamed_columns else "execution_date"]
 _REF = (dag_run.c.id, dag_run.c.dag_id, dag_run.c.run_id)
-_OF_RUN = (task_instance.c.dag_id == dag_run.c.dag_id) & (
-    task_instance.c.run_id == dag_run.c.run_id
-)
+_OF_RUN = of_run(task_instance, dag_run.c)
 
 
 def _in_state(state: str) -> Any:
@@ -45,11 +43,7 @@ _PROGRESS = (
 _RUN = select(
     *(dag_run.c[name] for name in RUN_COLUMNS.split()),
     _LOGICAL_DATE.label("logical_date"),
-    *(
-        optional(dag_run, name)
-        for name in ("partition_key", "triggering_user_name", "context_carrier")
-    ),
-    optional(dag_run, "created_dag_version_id"),
+    *optional(dag_run, "partition_key triggering_user_name context_carrier created_dag_version_id"),
 )
 
 
@@ -86,9 +80,8 @@ def named(db: Connection, names: Collection[tuple[str, str]]) -> set[RunRef]:
 
 
 def logical_date(db: Connection, dag_id: str, run_id: str) -> datetime | None:
-    found: datetime | None = db.scalar(
-        select(_LOGICAL_DATE).filter_by(dag_id=dag_id, run_id=run_id)
-    )
+    query = select(_LOGICAL_DATE).filter_by(dag_id=dag_id, run_id=run_id)
+    found: datetime | None = db.scalar(query)
     return found
 
 

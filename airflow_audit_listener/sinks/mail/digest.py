@@ -52,11 +52,9 @@ class Digest:
 
     @property
     def line(self) -> "Line":
-        run = self.run
+        run, cause = self.run, self.leading.cause or ""
         names = (run.deployment, run.dag_id, run.run_id)
-        return Line(
-            *names, self.leading.cause or "", self.failed_tasks, run.audit_id, run.event_time
-        )
+        return Line(*names, cause, self.failed_tasks, run.audit_id, run.event_time)
 
     @property
     def failed_tasks(self) -> int:
@@ -118,7 +116,5 @@ def add_history(db: Connection, cause: CauseGroup) -> None:
     cause.last_good = db.scalar(good)
     if cause.last_good:
         same.append(events.c.event_time > cause.last_good)
-    failing = select(func.count(events.c.run_key.distinct())).where(
-        *same, events.c.status == "FAILED"
-    )
-    cause.failing_runs = db.scalar(failing) or 1
+    failing = select(func.count(events.c.run_key.distinct())).filter_by(status="FAILED")
+    cause.failing_runs = db.scalar(failing.where(*same)) or 1

@@ -53,17 +53,9 @@ def take(
             due_at = event.event_time
         elif this_pass:  # they have heard of this run, and get one follow-up at its end
             due_at = None
-        mails.append(
-            Mail(
-                recipient=recipient,
-                run_key=event.run_key,
-                pass_id=event.pass_id,
-                first_seq=event.seq,
-                last_seq=event.seq,
-                state=PAUSED if recipient == UNREADABLE else PENDING,
-                due_at=due_at,
-            )
-        )
+        state = PAUSED if recipient == UNREADABLE else PENDING
+        about = (event.run_key, event.pass_id, event.seq, event.seq)
+        mails.append(Mail(recipient, *about, state=state, due_at=due_at))
     if ends_run(event):
         for mail in mails:
             if mail.state in _UNSENT and mail.first_seq <= event.seq:

@@ -61,7 +61,7 @@ class Post:
     def _send(self, parcel: Parcel) -> _TurnedAway | None:
         letter, way = parcel.letter, within(_SEND_SECONDS, transport)
         # A deposed leader must not send, and one that is about to must not be deposed.
-        with lease.writing(self._term, **{"heartbeat_at": now()} if self._term else {}):
+        with lease.writing(self._term, heartbeat_at=now()):
             pass
         try:
             within(_SEND_SECONDS, partial(way.send, letter))
@@ -78,9 +78,8 @@ class Post:
         outage = None
         with lease.writing(self._term) as db:
             delivered_at = mails.last_delivered_at(db)
-            since = (
-                stored.c.tried_at > delivered_at if delivered_at else stored.c.tried_at.is_not(None)
-            )
+            tried_at = stored.c.tried_at
+            since = tried_at > delivered_at if delivered_at else tried_at.is_not(None)
             unserved = stored.c.state.in_((*mails.TO_SEND, mails.REFUSED)) & since
             recipients = set(db.execute(select(stored.c.recipient).where(unserved)).scalars())
             recipients |= {one.parcel.letter.to for one in turned_away}

@@ -85,10 +85,8 @@ _templates.filters.update(
 
 
 def _bodies(name: str, **values: Any) -> tuple[str, str]:
-    html, text = (
-        _templates.get_template(f"{name}.{kind}").render(values) for kind in ("html", "txt")
-    )
-    return html, text
+    html, text = (_templates.get_template(f"{name}.{kind}") for kind in ("html", "txt"))
+    return html.render(values), text.render(values)
 
 
 def _fits(bodies: tuple[str, str]) -> bool:
@@ -142,9 +140,8 @@ def roll_up_letter(to: str, lines: Sequence[Line], *, is_late: bool) -> Letter:
             break
     dags = _count(len({line.dag_id for line in lines}), "DAG")
     runs = _count(len(lines), "run" if is_late else "more run")
-    subject = (
-        f"[Airflow] {runs} failed in {dags}{' while mail was held up' * is_late} - {groups[0][0]}"
-    )
+    why = " while mail was held up" * is_late
+    subject = f"[Airflow] {runs} failed in {dags}{why} - {groups[0][0]}"
     message_id = _message_id(to, *(line.audit_id for line in lines), max(times))
     thread = _message_id(lines[0].deployment)
     return _letter(to, subject, bodies, Message_ID=message_id, References=thread)

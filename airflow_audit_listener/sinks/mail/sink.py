@@ -2,9 +2,9 @@
 
 from collections import defaultdict
 from collections.abc import Iterator, Sequence
-from datetime import datetime, timedelta
+from datetime import UTC, datetime, timedelta
 
-from sqlalchemy import delete, exists, select
+from sqlalchemy import delete
 from sqlalchemy.engine import Connection
 
 from ... import journal
@@ -25,8 +25,10 @@ from .post import Parcel, Post, check_transport
 
 _MAILS_AT_ONCE = 25
 _POLL_SECONDS = 2
+_NEVER = datetime.fromtimestamp(0, UTC)
 _LATE = timedelta(minutes=2)
 _LONGEST_CATCH_UP = timedelta(minutes=30)
+_ENDS_A_PASS = journalled.c.task_id.is_(None) & (journalled.c.phase == END)
 
 
 class MailSink(Sink):
@@ -49,9 +51,7 @@ class MailSink(Sink):
                 owed = mails.read(db, stored.c.run_key == run_key)
                 if not owed and not any(plan.recipients_of(e, self.settings) for e in news):
                     continue
-                ends = journal.of_run(
-                    db, run_key, journalled.c.task_id.is_(None), journalled.c.phase == END
-                )
+                ends = journal.of_run(db, run_key, _ENDS_A_PASS)
                 for event in news:
                     ended = {end.pass_id for end in ends if end.seq < event.seq}
                     plan.take(event, owed, ended, self.settings)
@@ -115,18 +115,14 @@ class MailSink(Sink):
         if not state.last_error and (state.swept_at is None or state.swept_at < late_before):
             return True
         unseen = journalled.c.seq > cursors.read_all(db)[self.name].acked_seq
-        return bool(
-            db.scalar(select(exists().where(unseen, journalled.c.event_time < late_before)))
-        )
+        return bool(journal.read(db, unseen, journalled.c.event_time < late_before, limit=1))
 
     def _parcels(self, decided: list[plan.Dispatch]) -> Iterator[Parcel]:
         """What was turned away before goes last, so that it holds up no one else."""
         wanted = [([mail], mails.SENT) for one in decided for mail in one.send]
         wanted += [(list(one.roll_up), mails.ROLLED_UP) for one in decided if one.roll_up]
         wanted += [(list(one.summarise), mails.SUMMARISED) for one in decided if one.summarise]
-        wanted.sort(
-            key=lambda one: min(m.tried_at.timestamp() if m.tried_at else 0 for m in one[0])
-        )
+        wanted.sort(key=lambda one: min(mail.tried_at or _NEVER for mail in one[0]))
         for batch in batches(wanted, _MAILS_AT_ONCE):
             letters = self._letters([covered[0] for covered, state in batch if state == mails.SENT])
             for covered, state in batch:

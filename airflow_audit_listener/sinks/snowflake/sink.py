@@ -103,10 +103,9 @@ class SnowflakeSink(Sink):
             self._connection = within(self.deadline, lambda: snowflake.connect(self._conn_id))
         queued = self.queue_seconds if values else 0
         # With no timeout of its own, a statement is cancelled after `network_timeout`.
-        run = partial(self._connection.cursor().execute, timeout=snowflake.TIMEOUT + queued)
-        return list(
-            within(self.deadline + queued, lambda: run(statement, values or None).fetchall())
-        )
+        cursor, timeout = self._connection.cursor(), snowflake.TIMEOUT + queued
+        run = partial(cursor.execute, statement, values or None, timeout=timeout)
+        return within(self.deadline + queued, lambda: list(run().fetchall()))
 
     def _prepare(self, table: Table) -> dict[str, str]:
         """Returns the type of each column."""
