@@ -27,6 +27,17 @@ def journal(empty_database):
 
 
 @pytest.fixture
+def airflow(journal, monkeypatch):
+    """Airflow's tables, as the latest version has them."""
+    from airflow import settings
+    from harness.tables import AirflowTables
+    from sqlalchemy.orm import scoped_session, sessionmaker
+
+    monkeypatch.setattr(settings, "Session", scoped_session(sessionmaker(journal)))
+    return AirflowTables(journal)
+
+
+@pytest.fixture
 def term(journal):
     from airflow_audit_listener.journal import lease
     from airflow_audit_listener.model.events import now

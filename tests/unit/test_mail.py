@@ -3,8 +3,10 @@
 import json
 import re
 import ssl
+from collections import defaultdict
 from dataclasses import replace
 from datetime import timedelta
+from itertools import accumulate
 from urllib.error import HTTPError
 
 import pytest
@@ -37,29 +39,32 @@ def run_end(dag_id, start=None):
     return rows(dag_id, "r1", None, start or now(), 0, error=("TaskFailure", "A task failed"))[1]
 
 
-@given(st.lists(st.tuples(st.sets(st.sampled_from(PEOPLE)), st.booleans()), max_size=8))
+@given(st.lists(st.tuples(st.sets(st.sampled_from(PEOPLE)), st.integers(0, 700)), max_size=8))
 def test_every_failure_reaches_each_recipient_once_in_at_most_two_mails(steps):
-    events = [failure("d", f"t{n}", "x", sorted(to)) for n, (to, _) in enumerate(steps)] + [
-        run_end("d")
-    ]
-    owed = []
-    for seq, (event, (_, hold_is_over)) in enumerate(
-        zip(events, [*steps, (None, True)], strict=True), 1
-    ):
+    times = [at(seconds) for seconds in accumulate((pause for _, pause in steps), initial=0)]
+    events = [failure("d", f"t{n}", "x", sorted(to), times[n]) for n, (to, _) in enumerate(steps)]
+    events.append(run_end("d", times[-1]))
+    owed, told = [], defaultdict(list)
+
+    def send_due(time):
+        for one in owed:
+            if one.state == "pending" and one.due_at and one.due_at <= time:
+                one.state = "sent"
+                told[one.recipient].append((time, range(one.first_seq, one.last_seq + 1)))
+
+    for seq, event in enumerate(events, 1):
+        send_due(event.event_time)
         event.seq = seq
         for again in events[:seq]:  # a crash offers events a second time
             plan.take(again, owed, (), Settings())
-        for one in owed:
-            if hold_is_over and one.due_at:
-                one.state = "sent"
+    send_due(times[-1])
     for person in PEOPLE:
-        own = [one for one in owed if one.recipient == person]
-        assert len(own) <= 2
-        for event in events[:-1]:
-            covering = [
-                m for m in own if m.first_seq <= event.seq <= m.last_seq and m.state == "sent"
-            ]
-            assert person not in event.context["recipients"] or len(covering) == 1
+        own = [event for event in events if person in event.context.get("recipients", ())]
+        assert len(told[person]) <= min(2, len(own))
+        assert [sum(e.seq in seqs for _, seqs in told[person]) for e in own] == [1] * len(own)
+        if own:  # the first waits for the hold or the run's end, and no longer
+            due_at = min(own[0].event_time + timedelta(seconds=600), times[-1])
+            assert told[person][0][0] == min(time for time in times if time >= due_at)
 
 
 @given(st.lists(st.integers(0, 1500), max_size=60), st.integers(1, 5))

@@ -10,8 +10,9 @@ from harness.receivers import HttpCollector, attributes_of
 from airflow_audit_listener.journal import retention, schema
 from airflow_audit_listener.model.events import now
 from airflow_audit_listener.model.settings import Paused, Settings, parse_settings
+from airflow_audit_listener.sinks.otel.logs import LogSink
 from airflow_audit_listener.sinks.otel.metrics import MetricSink
-from airflow_audit_listener.sinks.otel.signal import LogSink, SpanSink
+from airflow_audit_listener.sinks.otel.spans import SpanSink
 from airflow_audit_listener.telemetry import otlp
 from airflow_audit_listener.telemetry.exporter import Exporter
 
@@ -23,7 +24,7 @@ def test_batches_of_large_spans_and_logs_are_bounded_in_bytes(collector):
     context = {"parent": "1" * 16, "traceback": "x" * 8000}
     events = attempts(600, error=("Error", "y" * 4000), context=context)
     SpanSink(Settings()).deliver(events)
-    LogSink().deliver(events)
+    LogSink(Settings()).deliver(events)
     assert (len(collector.spans), len(collector.logs)) == (600, 600)
     assert (
         max(r.ByteSize() for requests in collector.requests.values() for r in requests) < 1_100_000

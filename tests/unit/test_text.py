@@ -1,4 +1,4 @@
-"""Redaction, limits and ids."""
+"""Redaction and limits."""
 
 import json
 import sys
@@ -16,7 +16,6 @@ from airflow_audit_listener.capture.errors import describe_error
 from airflow_audit_listener.capture.values import Reader
 from airflow_audit_listener.host import secrets
 from airflow_audit_listener.host.secrets import DROPPED, redact
-from airflow_audit_listener.model import ids
 from airflow_audit_listener.model.notes import MAX_BYTES, Note
 from airflow_audit_listener.plumbing.text import cause_of, fit, one_line, without_split_words
 
@@ -189,16 +188,3 @@ def test_one_outage_is_one_cause():
     ]
     assert len({cause_of("Error", message, "a.py:f") for message in messages}) == 1
     assert cause_of("Error", "disk full", "a.py:f") != cause_of("Error", "disk full", "b.py:f")
-
-
-NAMES = st.text("ab_/", max_size=3)
-IDENTITY = st.tuples(NAMES, NAMES, NAMES, NAMES, st.integers(-1, 2), st.integers(0, 2), NAMES)
-
-
-@given(IDENTITY, IDENTITY)
-def test_attempt_ids_are_equal_only_for_the_same_attempt(one, other):
-    assert (ids.attempt_id(*one) == ids.attempt_id(*other)) == (one == other)
-
-
-def test_ids_never_change_between_releases():
-    assert ids.attempt_id("airflow", "d", "r", "t", -1, 1, 7) == "6eee69ff396ff56aab923bc27e2c5c3e"

@@ -34,5 +34,6 @@ def _record(event: Event) -> Any:
     resource = signal.resource_of(event)
     if hasattr(sdk, "LogData"):  # up to 1.38
         return sdk.LogData(sdk.LogRecord(**values, **place, resource=resource), signal.SCOPE)
-    vars(record := api.LogRecord(**values)).update(place)
+    record = api.LogRecord(**values)
+    record.trace_id, record.span_id, record.trace_flags = place.values()
     return sdk.ReadableLogRecord(record, resource, signal.SCOPE)
