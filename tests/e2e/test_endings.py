@@ -151,7 +151,7 @@ def test_backfilled_runs_carry_their_windows(site):
 
 
 @pytest.mark.skipif(OPTIONAL["loops"] > VERSION, reason="task loops came with 3.4")
-def test_loop_passes_are_distinct_attempts(site):
+def test_loop_iterations_are_distinct_attempts(site):
     assert site.story("loops")["body.step"].count("1 SUCCESS") == 2
     steps = [event for event in site.events("loops") if event.task_id == "body.step"]
     assert len({event.attempt_id for event in steps}) == 2
