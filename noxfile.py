@@ -4,11 +4,12 @@ from pathlib import Path
 
 import nox
 
-nox.options.sessions = ["lint", "types", "tests"]
+nox.options.sessions = ["lint", "types", "unit", "smoke"]
 nox.options.default_venv_backend = "uv|virtualenv"
 
 LATEST = "3.4"
 MINORS = ["2.11", "3.0", "3.1", "3.2", "3.3", LATEST]
+SMOKE = "main_job or demo_shows"
 OLDEST_OPENTELEMETRY = "1.27.0"
 ENV = {"SNOWFLAKE_DISABLE_PLATFORM_DETECTION": "true", "UV_COMPILE_BYTECODE": "1"}
 # Newer releases of these install beside that Airflow, but do not work with it.
@@ -52,10 +53,32 @@ def types(session):
 
 
 @nox.session
-def tests(session):
-    """Unit tests, the demo and the main job, on SQLite. It needs no server."""
+def unit(session):
+    """Unit tests, with their coverage. No Airflow is started."""
     install(session)
-    pytest(session, "-k", "unit or main_job or demo_shows")
+    pytest(session, "tests/unit", "--numprocesses=2", "--cov=airflow_audit_listener")
+
+
+@nox.session
+def smoke(session):
+    """The demo and the main job, on SQLite. It needs no server."""
+    install(session)
+    pytest(session, "-k", SMOKE)
+
+
+@nox.session
+def stories(session):
+    """The other end-to-end stories, and the tests of what is stored, on PostgreSQL."""
+    install(session)
+    chosen = f"test_journal or test_formats or test_reports or not (unit or breadth or {SMOKE})"
+    pytest(session, "--database=postgres", "-k", chosen)
+
+
+@nox.session
+def breadth(session):
+    """Less usual set-ups, which CI leaves out for time."""
+    install(session)
+    pytest(session, "--database=postgres", "-m", "breadth")
 
 
 @nox.session
@@ -65,7 +88,7 @@ def matrix(session, airflow):
     install(session, airflow=airflow)
     older = () if airflow == LATEST else ("-k", "not one_version")
     pytest(session, "--database=postgres", *older)
-    if airflow == MINORS[0]:  # only there can a run that is made again get its old ids
+    if airflow == MINORS[0] and not session.posargs:  # only there can a run get its old ids back
         session.run("pytest", "-q", "--database=sqlite", "-k", "with_the_same_run_id")
 
 
@@ -75,7 +98,7 @@ def oldest_otel(session):
     packages = ("sdk", "exporter-otlp")
     pins = (f"opentelemetry-{name}=={OLDEST_OPENTELEMETRY}" for name in packages)
     install(session, *pins, airflow=MINORS[0])  # the latest Airflow needs a newer one
-    pytest(session, "--database=postgres", "tests/e2e/test_telemetry.py", "tests/unit/test_otlp.py")
+    pytest(session, "--database=postgres", "-k", "test_telemetry or test_otlp")
 
 
 @nox.session

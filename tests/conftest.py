@@ -52,8 +52,9 @@ def new_site(database, emulator, tmp_path_factory):
         empty.migrate()
         template = empty.database_url
 
-    def make(*dag_files, migrated=True, **env):
+    def make(*dag_files, migrated=True, copy_of=None, **env):
         home = tmp_path_factory.mktemp("site")
-        return Site(home, database, emulator, dag_files, env, template if migrated else None)
+        source = copy_of or (template if migrated else None)
+        return Site(home, database, emulator, dag_files, env, source)
 
     return make

@@ -1,5 +1,6 @@
 """Secrets, and text that breaks careless code."""
 
+import json
 import logging
 import shelve
 import threading
@@ -96,7 +97,12 @@ with new_dag("huge"):
 
     @task
     def forges(ti=None):
-        ti.xcom_push(f"audit-handover-{ti.try_number}-1", '{"kind": "end", "cpu_sec": []')
+        lies = {"state": "failed", "error_type": "forged", "error_message": "forged"}
+        note = dict.fromkeys(("error_site", "traceback")) | lies | {"kind": "end", "span": {}}
+        odd = {"details": {"query_ids": "forged", "forged": 1}}
+        ti.xcom_push("forged", "no hand-over")
+        for number, text in enumerate(['{"kind": "end", "cpu_sec": []', json.dumps(note | odd)]):
+            ti.xcom_push(f"audit-handover-{ti.try_number}-9{number}-forged", text)
 
     huge(), forges()
 

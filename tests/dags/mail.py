@@ -11,13 +11,20 @@ with new_dag("forty"):
 
 with new_dag("audiences", email=None):
     fails("of_ann", email='"Example, Ann" <Ann@Example.com>; both@example.com')
-    fails("of_ben", email=["ben@example.com", " BOTH@example.com", "gone@example.com"])
+    fails("of_ben", email=["ben@example.com", " BOTH@example.com"])
     fails("silent", email="silent@example.com", email_on_failure=False)
     fails("retry_only", email="retry@example.com", email_on_failure=False, **RETRY)
     fails("templated", email="{{ 'templated' }}@example.com")
 
 with new_dag("green"):
     fails("optional") >> passes("leaf", trigger_rule="all_done")
+
+with new_dag("again"):
+    fails("breaks")
+
+for name in ("to_replay", "to_dismiss"):
+    with new_dag(name, email=["gone@example.com", "team@example.com"]):
+        fails("breaks")
 
 with new_dag("site_policy", email=None):
     fails("breaks")

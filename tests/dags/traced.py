@@ -75,3 +75,9 @@ with new_dag("short"):
         library_tracer.start_span("own work").end()
 
     works() >> fails("breaks")
+
+with new_dag("counted"):
+    fails("breaks")
+
+with new_dag("forking"):
+    forks()

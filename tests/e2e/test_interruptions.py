@@ -1,16 +1,15 @@
-"""Couriers that come back with other settings, after a time off, or to a restored database."""
+"""Couriers that come back with other settings, or after a time off."""
 
-import subprocess
 from datetime import UTC, datetime
 
 import pytest
 from harness import oracle
-from harness.databases import find_program
 from harness.site import utc
 
 from airflow_audit_listener.demo.sandbox import wait_until
 from airflow_audit_listener.reconciler.draft import HINT_PATIENCE
 
+pytestmark = pytest.mark.breadth
 OFF = {"AIRFLOW__AUDIT__ENABLED": "False"}
 
 
@@ -25,17 +24,7 @@ def running(new_site):
 def site(running):
     yield running
     if "courier" in running.processes:
-        stop_courier(running)
-
-
-def start_courier(site, **env):
-    site.start("courier", "airflow-audit", "courier", **env)
-    wait_until(lambda: site.sql("SELECT 1 FROM audit_lease WHERE holder IS NOT NULL"), "a leader")
-
-
-def stop_courier(site):
-    site.kill("courier")
-    site.sql("UPDATE audit_lease SET holder = NULL")  # skips the 20 s until it lapses
+        running.stop_courier()
 
 
 def fail(site, dag_id, *run_ids):
@@ -65,11 +54,11 @@ def test_failures_from_a_time_off_have_their_exceptions_and_are_one_summary(site
 
 @pytest.mark.one_version
 def test_a_run_goes_on_as_one_when_deployment_is_changed(site):
-    start_courier(site)
+    site.start_courier()
     site.trigger("renamed")
     site.wait_for_story("renamed", "waits", "1 RUNNING")
-    stop_courier(site)
-    start_courier(site, AIRFLOW__AUDIT__DEPLOYMENT="another")
+    site.stop_courier()
+    site.start_courier(AIRFLOW__AUDIT__DEPLOYMENT="another")
     site.open_gate("renamed")
     site.wait_for_runs("renamed")
     assert [e.status for e in site.events("renamed") if not e.task_id] == ["RUNNING", "SUCCESS"]
@@ -97,7 +86,7 @@ def test_a_relay_that_refuses_everyone_stops_the_heartbeat(site):
     failed_at = datetime.now(UTC)
     assert "mail is failing" in site.audit("flush", check=False).stderr
     site.sql("DELETE FROM variable")
-    start_courier(site)
+    site.start_courier()
     site.wait_for_heartbeat()
     assert site.heartbeat()[0] < failed_at
     site.mailbox.refusals.clear()
@@ -114,44 +103,3 @@ def test_nothing_is_recorded_while_exclude_dags_is_bad_and_nothing_is_lost(site)
     site.audit("flush", AIRFLOW__AUDIT__EXCLUDE_DAGS='"pii_*"')
     assert {event.dag_id for event in site.events() if event.run_id == "meanwhile"} == {"bad"}
     site.api("DELETE", "/dags/pii_orders/dagRuns/meanwhile")
-
-
-@pytest.mark.one_version
-def test_after_a_restore_snowflake_has_both_executions(site):
-    if site.database.kind != "postgres":
-        pytest.skip("needs pg_dump")
-
-    def postgres(program, *args, **options):
-        url = site.database_url.replace("+psycopg2", "")
-        command = [find_program(program), "--dbname", url, *args]
-        return subprocess.run(command, capture_output=True, check=True, **options).stdout
-
-    def finish():
-        site.sql("UPDATE slot_pool SET slots = 1 WHERE pool = 'gate'")
-        site.wait_for_runs("restored")
-        site.wait_for_delivery()
-
-    site.api("POST", "/pools", {"name": "gate", "slots": 0})
-    start_courier(site)
-    site.trigger("restored")
-    site.wait_for_story("restored", "first", "1 SUCCESS")
-    dump = postgres("pg_dump", "--format=custom")
-    finish()
-    stop_courier(site)
-    site.kill("scheduler")
-    site.kill("api")
-    postgres("pg_restore", "--clean", input=dump)
-    site.sql("UPDATE audit_lease SET holder = NULL")
-    (site.home / "restored").touch()
-    site.start_core()
-    start_courier(site)
-    finish()
-
-    site.audit("schema", "--apply")
-    where = "WHERE dag_id = 'restored' ORDER BY event_time"
-    attempts = site.warehouse.query(f"SELECT task_id, status FROM ops.pipeline_attempts {where}")
-    told = [tuple(row.values()) for row in attempts]
-    assert told == [("first", "SUCCESS"), ("last", "SUCCESS"), ("last", "FAILED")]
-    runs = site.warehouse.query(f"SELECT status FROM ops.pipeline_run_events {where}")
-    assert [row["status"] for row in runs] == ["RUNNING", "SUCCESS", "FAILED"]
-    assert site.audit_json("verify") == []

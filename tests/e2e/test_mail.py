@@ -18,7 +18,6 @@ class TestOneSite:
     @pytest.fixture(scope="class")
     def site(self, new_site):
         with new_site("mail", **SETTINGS) as site:
-            site.mailbox.refusals["gone@example.com"] = "550 5.1.1 No such user"
             dags = ("forty", "audiences", "green", "site_policy", "big_log", "bash", "at_run_time")
             site.up()
             site.trigger(*dags, "tmp_excluded")
@@ -98,30 +97,30 @@ class TestOneSite:
         assert "the last words of a long log" in site.mailbox.about("big_log")[0].html
 
     def test_a_repeat_says_how_long_it_has_been_failing_and_joins_the_thread(self, site):
-        site.trigger("green", run_id="r2")
-        site.wait_for_runs("green", ends=2)
+        for ends in (1, 2):
+            site.trigger("again", run_id=f"r{ends}")
+            site.wait_for_runs("again", ends=ends)
         site.wait_for_delivery()
-        first, second = site.mailbox.about("green", to=TEAM)
+        first, second = site.mailbox.about("again", to=TEAM)
         assert ">New<" in first.html
         assert ">Failing for 2 runs<" in second.html
         assert first.message["References"] == second.message["References"]
 
-    def test_a_refused_address_is_set_aside_shown_and_can_be_replayed(self, site):
+    @pytest.mark.parametrize("way", ["replay", pytest.param("dismiss", marks=pytest.mark.breadth)])
+    def test_a_refused_address_is_set_aside_and_shown_until_an_operator_acts(self, site, way):
+        site.mailbox.refusals["gone@example.com"] = "550 5.1.1 No such user"
+        site.trigger(f"to_{way}")
+        site.wait_for_runs(f"to_{way}")
+        site.wait_for_delivery()
         (problem,) = site.audit_json("status")["problems"]
         assert "mail refused 1: gone@example.com" in problem
         assert "No such user" in problem
         site.mailbox.refusals.clear()
-        site.audit("flush", "--replay")
-        assert len(site.mailbox.about("audiences", to="gone@example.com")) == 1
-
-    def test_or_be_dismissed(self, site):
-        site.mailbox.refusals["set.by.policy@example.com"] = "550 5.1.1 No such user"
-        site.trigger("site_policy", run_id="r2")
-        wait_until(
-            lambda: site.sql("SELECT 1 FROM audit_mail WHERE state = 'refused'"), "a refusal"
+        assert site.audit("flush", f"--{way}").stdout.startswith("Dismissed 1 ") == (
+            way == "dismiss"
         )
-        assert site.audit("flush", "--dismiss").stdout.startswith("Dismissed 1 ")
-        assert len(site.mailbox.about("site_policy", to="set.by.policy@example.com")) == 1
+        told = {mail.to[0] for mail in site.mailbox.about(f"to_{way}")}
+        assert told == {TEAM, LEAD} | ({"gone@example.com"} if way == "replay" else set())
 
 
 @pytest.mark.one_version

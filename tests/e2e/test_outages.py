@@ -1,6 +1,7 @@
 """Nothing is lost when a sink, the courier, the scheduler or the database fails."""
 
 import itertools
+from contextlib import suppress
 
 import psutil
 import pytest
@@ -9,7 +10,8 @@ from harness import oracle
 from airflow_audit_listener.demo.sandbox import wait_until
 
 pytestmark = pytest.mark.one_version
-FAULTS = ("refused", "hung", "server error", "reply lost", "login expired", "wrong password")
+FAULTS = ("refused", "hung", "server error", "reply lost")
+LOGINS = ("login expired", "wrong password")
 _runs = itertools.count()
 
 
@@ -37,138 +39,20 @@ def fail_a_run(site):
     site.wait_for_runs("bad", ends=before + 1)
 
 
+def stop_gracefully(site, name):
+    courier, scheduler = site.courier(name), psutil.Process(site.processes[name].pid)
+    workers = set(scheduler.children()) - {courier}
+    scheduler.terminate()
+    wait_until(lambda: "Exiting gracefully" in (site.home / f"{name}.out").read_text(), "SIGTERM")
+    for worker in workers:  # LocalExecutor can tell too few of them to stop, and wait for ever
+        with suppress(psutil.NoSuchProcess):
+            worker.kill()
+    wait_until(lambda: has_ended(courier), "the courier to end", 60)
+    site.kill(name)
+
+
 def sink(site, name):
     return site.sql("SELECT * FROM audit_sink WHERE name = :name", name=name)[0]
-
-
-class TestSinks:
-    @pytest.fixture(scope="class")
-    def site(self, new_site):
-        with new_site("simple", OTEL_EXPORTER_OTLP_TIMEOUT="2000") as site:
-            yield site.up()
-
-    @pytest.mark.parametrize("fault", FAULTS)
-    def test_every_sink_recovers_from(self, site, emulator, fault):
-        servers = (emulator, site.collector, site.mailbox)
-        if fault == "refused":
-            emulator.stop(), site.collector.__exit__(), site.mailbox.__exit__()
-        for server in servers:
-            server.fault = fault
-        try:
-            fail_a_run(site)
-            if fault == "refused":
-                names = ("snowflake", "traces", "mail")
-                wait_until(lambda: all(sink(site, name).last_error for name in names), "errors")
-                assert site.audit("status", check=False).returncode == 1
-            else:
-                wait_until(lambda: all(s.faults_served[fault] for s in servers), "each sink to try")
-        finally:
-            for server in servers:
-                server.fault = None
-            if fault == "refused":
-                emulator.start(), site.collector.__enter__(), site.mailbox.__enter__()
-        assert_all_arrived(site)
-
-    def test_one_sinks_trouble_does_not_delay_another(self, site, emulator):
-        mails, hangs = len(site.mailbox.mails), emulator.faults_served["hung"]
-        emulator.fault = "hung"
-        try:
-            fail_a_run(site)
-            root = site.end_of("bad")
-            wait_until(lambda: emulator.faults_served["hung"] > hangs, "Snowflake to hang")
-            wait_until(lambda: len(site.mailbox.mails) > mails, "the mail")
-            wait_until(
-                lambda: root.span_id in {s.span_id for s in site.collector.spans}, "the trace"
-            )
-            assert sink(site, "snowflake").acked_seq < root.seq
-        finally:
-            emulator.fault = None
-        assert_all_arrived(site)
-
-    def test_what_a_sink_will_never_take_is_set_aside_and_can_be_replayed(self, site):
-        site.collector.poison = b"good.first"
-        site.trigger("good")
-        site.wait_for_runs("good")
-        site.wait_for_delivery()
-        assert {span.name for span in site.spans("good")} == {"good", "good.second"}
-        (traces,) = [one for one in site.audit_json("status")["sinks"] if one["name"] == "traces"]
-        assert (traces["set_aside"], traces["pending"]) == (1, 0)
-        assert "INVALID_ARGUMENT" in traces["set_aside_reason"]
-        site.collector.poison = None
-        site.audit("flush", "--replay")
-        assert_all_arrived(site)
-        assert site.audit("status").stdout.endswith("Healthy.\n")
-
-
-class TestCrashes:
-    @pytest.fixture(scope="class")
-    def site(self, new_site):
-        with new_site("simple") as site:
-            site.expected_errors += ["Could not reconcile", "housekeeping failed"]
-            yield site.up()
-
-    def test_a_killed_courier_is_restarted_and_catches_up(self, site):
-        courier = site.courier()
-        wait_until(lambda: site.files_with(" leads"), "the courier to lead")
-        courier.suspend()
-        site.trigger("busy")
-        wait_until(
-            lambda: site.sql("SELECT 1 FROM dag_run WHERE state = 'failed'"), "the run's end"
-        )
-        courier.kill()
-        site.wait_for_runs("busy")
-        assert site.story("busy")["work[1]"] == "1 RUNNING, 1 FAILED+retry, 2 RUNNING, 2 SUCCESS"
-        assert_all_arrived(site)
-
-    def test_no_courier_outlives_its_scheduler_and_the_next_one_finishes_the_run(self, site):
-        site.trigger("gated")
-        site.wait_for_story("gated", "waits", "1 RUNNING")
-        courier, scheduler = site.courier(), psutil.Process(site.processes["scheduler"].pid)
-        workers = set(scheduler.children(recursive=True)) - {courier}
-        scheduler.kill()
-        try:
-            wait_until(lambda: has_ended(courier), "the courier to end", 30)
-            site.open_gate("gated")
-            wait_until(
-                lambda: site.sql(
-                    "SELECT 1 FROM task_instance WHERE task_id = 'waits' AND state = 'success'"
-                ),
-                "the task",
-            )
-        finally:
-            for worker in workers:
-                if not has_ended(worker):
-                    worker.kill()
-        site.kill("scheduler")
-        site.start_scheduler()
-        site.wait_for_runs("gated")
-        assert_all_arrived(site)
-
-    def test_a_frozen_leader_is_replaced_and_changes_nothing_when_it_thaws(self, site):
-        if site.database.kind == "sqlite":
-            pytest.skip("SQLite allows one scheduler")
-        frozen = site.courier()
-        site.start_scheduler("second")
-        standby = site.courier("second")
-        wait_until(lambda: "is ready" in (site.home / "second.out").read_text(), "the standby")
-        assert not [
-            m.path for m in standby.memory_maps() if "snowflake" in m.path or "grpc" in m.path
-        ]
-        frozen.suspend()
-        fail_a_run(site)
-        site.wait_for_delivery()
-        frozen.resume()
-        fail_a_run(site)
-        assert_all_arrived(site)
-        assert f":{site.processes['second'].pid}:" in site.audit_json("status")["leader"]
-        assert len(site.mailbox.about("bad")) == 2
-
-    def test_a_scheduler_that_is_stopped_takes_its_courier_with_it(self, site):
-        name = "second" if "second" in site.processes else "scheduler"
-        courier = site.courier(name)
-        site.processes[name].terminate()
-        wait_until(lambda: has_ended(courier), "the courier to end", 60)
-        site.kill(name)
 
 
 @pytest.mark.breadth
@@ -188,3 +72,133 @@ def test_the_courier_rides_out_a_restart_of_the_database(new_site, database):
         site.start_core()
         fail_a_run(site)
         assert_all_arrived(site)
+
+
+@pytest.fixture(scope="module")
+def site(new_site):
+    with new_site("simple", OTEL_EXPORTER_OTLP_TIMEOUT="2000") as site:
+        site.expected_errors += ["Could not reconcile", "housekeeping failed"]
+        yield site.up()
+
+
+@pytest.mark.parametrize(
+    "fault", [*FAULTS, *(pytest.param(fault, marks=pytest.mark.breadth) for fault in LOGINS)]
+)
+def test_every_sink_recovers_from(site, emulator, fault):
+    servers = (emulator, site.collector, site.mailbox)
+    if fault == "refused":
+        emulator.stop(), site.collector.__exit__(), site.mailbox.__exit__()
+    for server in servers:
+        server.fault = fault
+    try:
+        fail_a_run(site)
+        if fault == "refused":
+            names = ("snowflake", "traces", "mail")
+            wait_until(lambda: all(sink(site, name).last_error for name in names), "errors")
+            assert site.audit("status", check=False).returncode == 1
+        else:
+            wait_until(lambda: all(s.faults_served[fault] for s in servers), "each sink to try")
+    finally:
+        for server in servers:
+            server.fault = None
+        if fault == "refused":
+            emulator.start(), site.collector.__enter__(), site.mailbox.__enter__()
+    assert_all_arrived(site)
+
+
+def test_one_sinks_trouble_does_not_delay_another(site, emulator):
+    mails, hangs = len(site.mailbox.mails), emulator.faults_served["hung"]
+    emulator.fault = "hung"
+    try:
+        fail_a_run(site)
+        root = site.end_of("bad")
+        wait_until(lambda: emulator.faults_served["hung"] > hangs, "Snowflake to hang")
+        wait_until(lambda: len(site.mailbox.mails) > mails, "the mail")
+        wait_until(lambda: root.span_id in {s.span_id for s in site.collector.spans}, "the trace")
+        assert sink(site, "snowflake").acked_seq < root.seq
+    finally:
+        emulator.fault = None
+    assert_all_arrived(site)
+
+
+def test_what_a_sink_will_never_take_is_set_aside_and_can_be_replayed(site):
+    site.collector.poison = b"good.first"
+    site.trigger("good")
+    site.wait_for_runs("good")
+    site.wait_for_delivery()
+    assert {span.name for span in site.spans("good")} == {"good", "good.second"}
+    (traces,) = [one for one in site.audit_json("status")["sinks"] if one["name"] == "traces"]
+    assert (traces["set_aside"], traces["pending"]) == (1, 0)
+    assert "INVALID_ARGUMENT" in traces["set_aside_reason"]
+    site.collector.poison = None
+    site.audit("flush", "--replay")
+    assert_all_arrived(site)
+    assert site.audit("status").stdout.endswith("Healthy.\n")
+
+
+def test_a_killed_courier_is_restarted_and_catches_up(site):
+    courier = site.courier()
+    wait_until(lambda: site.files_with(" leads"), "the courier to lead")
+    courier.suspend()
+    site.trigger("busy")
+    wait_until(
+        lambda: site.sql("SELECT 1 FROM dag_run WHERE dag_id = 'busy' AND state = 'failed'"),
+        "the run's end",
+    )
+    courier.kill()
+    site.wait_for_runs("busy")
+    assert site.story("busy")["work[1]"] == "1 RUNNING, 1 FAILED+retry, 2 RUNNING, 2 SUCCESS"
+    assert_all_arrived(site)
+
+
+def test_no_courier_outlives_its_scheduler_and_the_next_one_finishes_the_run(site):
+    site.trigger("gated")
+    site.wait_for_story("gated", "waits", "1 RUNNING")
+    courier, scheduler = site.courier(), psutil.Process(site.processes["scheduler"].pid)
+    workers = set(scheduler.children(recursive=True)) - {courier}
+    scheduler.kill()
+    try:
+        wait_until(lambda: has_ended(courier), "the courier to end", 30)
+        site.open_gate("gated")
+        wait_until(
+            lambda: site.sql(
+                "SELECT 1 FROM task_instance WHERE task_id = 'waits' AND state = 'success'"
+            ),
+            "the task",
+        )
+    finally:
+        for worker in workers:
+            if not has_ended(worker):
+                worker.kill()
+    site.kill("scheduler")
+    site.start_scheduler()
+    site.wait_for_runs("gated")
+    assert_all_arrived(site)
+
+
+def test_a_frozen_leader_is_replaced_and_changes_nothing_when_it_thaws(site):
+    if site.database.kind == "sqlite":
+        pytest.skip("SQLite allows one scheduler")
+    fail_a_run(site)  # so its courier leads
+    site.wait_for_delivery()
+    frozen, mails = site.courier(), len(site.mailbox.about("bad"))
+    site.start_scheduler("second")
+    standby = site.courier("second")
+    wait_until(lambda: "is ready" in (site.home / "second.out").read_text(), "the standby")
+    assert not [m.path for m in standby.memory_maps() if "snowflake" in m.path or "grpc" in m.path]
+    frozen.suspend()
+    fail_a_run(site)
+    site.wait_for_delivery()
+    frozen.resume()
+    fail_a_run(site)
+    assert_all_arrived(site)
+    assert f":{site.processes['second'].pid}:" in site.audit_json("status")["leader"]
+    assert len(site.mailbox.about("bad")) == mails + 2
+    stop_gracefully(site, "second")
+
+
+def test_a_scheduler_that_is_stopped_takes_its_courier_with_it(site):
+    fail_a_run(site)
+    stop_gracefully(site, "scheduler")
+    assert site.sql("SELECT holder FROM audit_lease") == [(None,)]
+    site.start_scheduler()

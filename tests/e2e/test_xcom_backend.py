@@ -4,7 +4,7 @@ from harness import oracle
 from airflow_audit_listener.demo.sandbox import wait_until
 
 
-@pytest.mark.core
+@pytest.mark.breadth
 def test_a_backend_that_raises_on_foreign_values_never_sees_a_hand_over(new_site):
     env = {
         "AIRFLOW__CORE__XCOM_BACKEND": "strict_xcom.StrictXCom",

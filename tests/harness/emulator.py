@@ -85,7 +85,9 @@ class Emulator:
 
     def stop(self):
         self._server.should_exit = True
-        self._thread.join()
+        # Not for its thread, which a connection that a client has abandoned can hold for ever.
+        wait_until(lambda: not is_listening(self.port), "the emulator to stop")
+        self._thread.join(3)
 
     async def _serve(self, scope, receive, send):
         fault, path = self.fault, scope["path"]

@@ -2,8 +2,12 @@
 
 from collections import Counter, defaultdict
 
+import msgspec
+
+from airflow_audit_listener.model.stored import Context, Details
+
 from . import VERSION
-from .site import utc
+from .site import as_data, utc
 
 _FINISHED = ("success", "failed", "skipped", "upstream_failed", "removed")
 
@@ -22,7 +26,7 @@ def airflow_tries(site):
     return list({row[:5]: row for row in rows if row[5] in _FINISHED}.values())
 
 
-def assert_snowflake_matches_airflow(site, deleted_dags=()):
+def assert_snowflake_matches_airflow(site):
     # The emulator returns a NULL time as 1970.
     columns = "*, started_at IS NOT NULL AS ran"
     rows = site.warehouse.query(f"SELECT {columns} FROM ops.pipeline_audit_log")
@@ -40,10 +44,10 @@ def assert_snowflake_matches_airflow(site, deleted_dags=()):
             group, key=lambda row: (row["phase"] != "START", row["phase"], row["event_time"])
         )
         names = ("dag_id", "run_id", "task_id", "map_index", "try_number")
-        if last["dag_id"] not in deleted_dags:
+        if last["dag_id"] not in site.deleted_dags:
             ours[(*(last[name] for name in names), last["status"].lower())] += 1
 
-    tries = [row for row in airflow_tries(site) if row[0] not in deleted_dags]
+    tries = [row for row in airflow_tries(site) if row[0] not in site.deleted_dags]
     theirs = Counter(tuple(row[:6]) for row in tries if row[5] in _FINISHED)
     assert ours == theirs
 
@@ -57,6 +61,13 @@ def assert_snowflake_matches_airflow(site, deleted_dags=()):
         # Airflow can fail a run a second time, which moves its end.
         assert row["ended_at"] <= utc(end) if state == "failed" else row["ended_at"] == utc(end)
     assert len(rows) + len(runs) == len(site.events())
+    for event in site.events():
+        assert_is_of_type(Context, as_data(event.context))
+        assert_is_of_type(Details, as_data(event.details) or {})
+
+
+def assert_is_of_type(kind, stored):
+    assert msgspec.convert(stored, kind).keys() == stored.keys()
 
 
 def assert_traces_are_connected(spans):

@@ -42,6 +42,7 @@ class Site(Sandbox):
         self.warehouse = emulator.new_database()
         self.collector, self.mailbox = Collector(), Mailbox()
         self.expected_errors = []
+        self.deleted_dags = set()  # Airflow's tables no longer show all their runs
         self._tokens = {}
         self.env |= self.warehouse.env | self.collector.env | self.mailbox.env
         self.env |= {
@@ -139,6 +140,16 @@ class Site(Sandbox):
             return None
 
         return wait_until(find, "a courier")
+
+    def start_courier(self, **env):
+        self.start("courier", "airflow-audit", "courier", **env)
+        wait_until(
+            lambda: self.sql("SELECT 1 FROM audit_lease WHERE holder IS NOT NULL"), "a leader"
+        )
+
+    def stop_courier(self):
+        self.kill("courier")
+        self.sql("UPDATE audit_lease SET holder = NULL")  # skips the 20 s until it lapses
 
     def token(self, user):
         if user not in self._tokens:

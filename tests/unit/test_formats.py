@@ -6,6 +6,7 @@ from pathlib import Path
 
 import pytest
 from harness.carrier import Carrier, read_health
+from harness.oracle import assert_is_of_type
 from harness.site import as_data, utc
 from sqlalchemy import MetaData, select
 
@@ -16,6 +17,7 @@ from airflow_audit_listener.model.events import now
 from airflow_audit_listener.model.notes import Note
 from airflow_audit_listener.model.settings import Settings
 from airflow_audit_listener.model.snapshots import RunRef
+from airflow_audit_listener.model.stored import Context, Details, Series
 from airflow_audit_listener.reports import views
 from airflow_audit_listener.reports.query import Scope, run_report
 from airflow_audit_listener.sinks.snowflake.sink import SnowflakeSink
@@ -65,6 +67,14 @@ def test_every_stored_value_is_still_there(stored, empty_database):
     assert len(attempts) == len({event.attempt_id for event in events if event.task_id})
     assert read_health().journal_events == len(events)
     assert {Note.decode(row["body"]).kind for row in stored["journal"]["audit_inbox"]} == {"hint"}
+
+
+def test_its_json_has_the_declared_types(stored):
+    for event in stored["journal"]["audit_event"]:
+        assert_is_of_type(Context, event["context"])
+        assert_is_of_type(Details, event["details"] or {})
+    for row in stored["journal"]["audit_metric"]:
+        assert_is_of_type(Series, row["series"])
 
 
 def test_pending_rows_land_beside_the_old_ones(stored, warehouse):

@@ -11,40 +11,40 @@ OPTIONAL = {"loops": (3, 4), "approval": (3, 1)}
 
 
 @pytest.fixture(scope="module")
-def site(new_site):
-    with new_site("endings", AIRFLOW__CORE__PARALLELISM="8") as site:
-        site.up(triggerer=True).trigger("times_out", "stops_fast")
-        site.reached("bystander")
-        site.open_gate("stops_fast")
-        dags = ["deferrals", "exits", "skips", "setup_teardown", "producer"]
-        dags += [dag_id for dag_id, since in OPTIONAL.items() if since <= VERSION]
-        site.trigger(*dags)
-        dates = ("2024-01-01", "2024-01-02")
-        if VERSION >= (3, 0):
-            site.run(
-                "airflow",
-                "backfill",
-                "create",
-                "--dag-id",
-                "daily",
-                "--from-date",
-                dates[0],
-                "--to-date",
-                dates[1],
-            )
-        else:
-            site.run("airflow", "dags", "backfill", "daily", "-s", dates[0], "-e", dates[1])
-        if "approval" in dags:
-            waiting = "SELECT 1 FROM task_instance WHERE task_id = 'approve' "
-            waiting += "AND state IN ('deferred', 'awaiting_input')"
-            wait_until(lambda: site.sql(waiting), "the approval to wait")
-            site.wait_for_story("approval", "approve", "1 RUNNING")
-            path = "/dags/approval/dagRuns/r1/taskInstances/approve/-1/hitlDetails"
-            site.api("PATCH", path, {"chosen_options": ["Approve"]})
-        site.wait_for_runs(*dags, "times_out", "stops_fast", "consumer", "started")
-        site.wait_for_runs("daily", ends=2)
-        site.wait_for_delivery()
-        yield site
+def site(airflow):
+    site = airflow
+    site.trigger("times_out", "stops_fast")
+    site.reached("bystander")
+    site.open_gate("stops_fast")
+    dags = ["deferrals", "exits", "skips", "setup_teardown", "producer"]
+    dags += [dag_id for dag_id, since in OPTIONAL.items() if since <= VERSION]
+    site.trigger(*dags)
+    dates = ("2024-01-01", "2024-01-02")
+    if VERSION >= (3, 0):
+        site.run(
+            "airflow",
+            "backfill",
+            "create",
+            "--dag-id",
+            "daily",
+            "--from-date",
+            dates[0],
+            "--to-date",
+            dates[1],
+        )
+    else:
+        site.run("airflow", "dags", "backfill", "daily", "-s", dates[0], "-e", dates[1])
+    if "approval" in dags:
+        waiting = "SELECT 1 FROM task_instance WHERE task_id = 'approve' "
+        waiting += "AND state IN ('deferred', 'awaiting_input')"
+        wait_until(lambda: site.sql(waiting), "the approval to wait")
+        site.wait_for_story("approval", "approve", "1 RUNNING")
+        path = "/dags/approval/dagRuns/r1/taskInstances/approve/-1/hitlDetails"
+        site.api("PATCH", path, {"chosen_options": ["Approve"]})
+    site.wait_for_runs(*dags, "times_out", "stops_fast", "consumer", "started")
+    site.wait_for_runs("daily", ends=2)
+    site.wait_for_delivery()
+    return site
 
 
 def test_rows_and_traces_match_airflow(site):

@@ -3,7 +3,7 @@
 from datetime import UTC, datetime
 
 import pytest
-from harness import VERSION, oracle
+from harness import VERSION
 from harness.site import utc
 
 from airflow_audit_listener.demo.sandbox import wait_until
@@ -11,13 +11,9 @@ from airflow_audit_listener.demo.sandbox import wait_until
 RAN = "1 RUNNING, 1 SUCCESS"
 
 
-@pytest.fixture(scope="module")
-def site(new_site):
-    with new_site("by_hand") as site:
-        yield site.up()
-        site.wait_for_delivery()
-        oracle.assert_snowflake_matches_airflow(site, deleted_dags=("reuse_id", "delete_running"))
-        oracle.assert_traces_are_connected(site.collector.spans)
+@pytest.fixture
+def site(airflow):
+    return airflow
 
 
 def start(site, dag_id):
@@ -129,6 +125,7 @@ def test_what_a_clear_sweeps_along_has_its_actor(site):
 
 
 @pytest.mark.one_version
+@pytest.mark.breadth
 def test_a_run_that_cannot_be_recorded_is_isolated_named_and_retried(site):
     if site.database.kind != "postgres":
         pytest.skip("needs a constraint on an existing table")
@@ -191,6 +188,7 @@ def test_a_running_task_that_is_cleared_ends_and_is_not_mailed(site):
 
 
 def test_a_deleted_run_whose_id_is_used_again_is_a_new_run(site):
+    site.deleted_dags.add("reuse_id")
     for ends in (1, 2):
         site.trigger("reuse_id")
         site.wait_for_runs("reuse_id", ends=ends)
@@ -201,6 +199,7 @@ def test_a_deleted_run_whose_id_is_used_again_is_a_new_run(site):
 
 
 def test_a_run_deleted_in_mid_task_leaves_no_start_open(site):
+    site.deleted_dags.add("delete_running")
     start(site, "delete_running")
     # Newer versions of the API refuse this, and `db clean` does not.
     for table in ("task_instance", "dag_run"):

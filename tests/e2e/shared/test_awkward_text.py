@@ -1,7 +1,5 @@
 """Secrets never leave Airflow, and any text arrives safely."""
 
-import json
-
 import pytest
 from harness import VERSION, oracle
 from harness.receivers import attributes_of
@@ -9,26 +7,19 @@ from harness.site import as_data
 
 from airflow_audit_listener.demo.sandbox import wait_until
 
-CANARY = "Kx9f3b-canary-Zq7-secret"
+from .conftest import CANARY
+
 LONG_DAG = "d" * 240
 DAGS = ("leaks", LONG_DAG, "huge", "queries", "unruly")
 
 
 @pytest.fixture(scope="module")
-def site(new_site):
-    env = {
-        "AIRFLOW_CONN_SECRET": json.dumps({"conn_type": "generic", "password": CANARY}),
-        "AIRFLOW__SCHEDULER__ALLOWED_RUN_ID_PATTERN": "^.+$",
-        # The default layout makes a folder name longer than file systems allow.
-        "AIRFLOW__LOGGING__LOG_FILENAME_TEMPLATE": "{{ ti.dag_id }}/{{ ti.task_id }}/"
-        "{{ ti.map_index }}-{{ try_number|default(ti.try_number) }}.log",
-    }
-    with new_site("awkward", **env) as site:
-        site.up().trigger(*DAGS)
-        site.trigger("slash", run_id="a/b?c")
-        site.wait_for_runs(*DAGS, "slash")
-        site.wait_for_delivery()
-        yield site
+def site(airflow):
+    airflow.trigger(*DAGS)
+    airflow.trigger("slash", run_id="a/b?c")
+    airflow.wait_for_runs(*DAGS, "slash")
+    airflow.wait_for_delivery()
+    return airflow
 
 
 def test_the_canary_appears_nowhere_not_even_in_part(site):
@@ -111,7 +102,13 @@ def test_a_50_mb_message_is_cut_visibly(site):
 
 
 def test_a_forged_hand_over_is_ignored(site):
-    assert site.story("huge")["forges"] == "1 RUNNING, 1 SUCCESS"
+    end = site.end_of("huge", "forges")
+    assert (end.status, end.error_type, end.details) == ("SUCCESS", None, None)
+    assert "forge" not in site.mailbox.about("huge")[0].text
+    if VERSION >= (3, 0):  # they were taken for hand-overs, and read
+        table = "xcom_v2" if VERSION >= (3, 4) else "xcom"
+        query = f"SELECT 1 FROM {table} AS x WHERE x.key LIKE '%forged%'"
+        wait_until(lambda: len(site.sql(query)) == 1, "only the XCom with another key to be left")
 
 
 def test_query_ids_of_sql_operators_are_recorded(site):
