@@ -43,7 +43,7 @@ def prepare() -> None:
 
 
 def put(dag_id: str, run_id: str, key: str, note: Note) -> None:
-    from ..host.tables.database import engine  # not in tasks, which have no use for it
+    from ..host.database import engine  # not in tasks, which have no use for it
 
     engine()  # while this process is sure to have one
     _waiting.append((dag_id, run_id, key, note))

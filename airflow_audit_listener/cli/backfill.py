@@ -6,8 +6,8 @@ from rich.progress import track
 
 from .. import journal
 from ..host.config import settings
+from ..host.database import engine
 from ..host.tables import runs
-from ..host.tables.database import engine
 from ..journal import lease, migrate
 from ..model.events import now
 from ..reconciler.draft import Look

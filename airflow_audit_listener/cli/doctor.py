@@ -5,9 +5,9 @@ from functools import partial
 
 from .. import listener, policy
 from ..host import config, plugins
+from ..host.database import engine
 from ..host.runtime import links, mail
 from ..host.secrets import describe
-from ..host.tables.database import engine
 from ..journal import lease, migrate
 from ..model.addresses import parse_addresses
 from ..model.settings import Paused

@@ -11,7 +11,7 @@ from sqlalchemy.engine import Connection
 from ..courier.leader import Leader
 from ..courier.main import holder_name
 from ..host.config import settings
-from ..host.tables.database import engine
+from ..host.database import engine
 from ..journal import cursors, lease, migrate
 from ..model.events import now
 from ..sinks import health, registry

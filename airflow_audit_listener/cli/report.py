@@ -4,7 +4,7 @@ from argparse import Namespace
 from collections.abc import Collection
 from difflib import get_close_matches
 
-from ..host.tables.database import engine
+from ..host.database import engine
 from ..journal import migrate
 from ..reports.catalog import REPORTS
 from ..reports.query import Scope, known_dags, known_tasks, run_report

@@ -2,7 +2,7 @@ from argparse import Namespace
 from dataclasses import asdict
 
 from ..host.config import settings
-from ..host.tables.database import engine
+from ..host.database import engine
 from ..journal import migrate
 from ..sinks import health
 from . import output

@@ -9,8 +9,8 @@ from sqlalchemy import select
 
 from .. import journal
 from ..host.config import settings
+from ..host.database import engine
 from ..host.tables import runs
-from ..host.tables.database import engine
 from ..journal import cursors, lease, migrate
 from ..journal.schema import event as events
 from ..journal.schema import set_aside

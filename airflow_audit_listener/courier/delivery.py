@@ -13,8 +13,8 @@ from tenacity import (
 )
 
 from .. import journal
+from ..host.database import engine
 from ..host.secrets import describe
-from ..host.tables.database import engine
 from ..journal import cursors, lease
 from ..model.events import Event, now
 from ..model.settings import Paused, Settings

@@ -5,9 +5,9 @@ import threading
 import time
 from datetime import timedelta
 
+from ..host.database import engine
 from ..host.runtime import heartbeat, stats
 from ..host.secrets import describe
-from ..host.tables.database import engine
 from ..journal import cursors, lease, retention
 from ..model.events import now
 from ..model.settings import Settings

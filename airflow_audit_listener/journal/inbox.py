@@ -7,7 +7,7 @@ from typing import Any
 from sqlalchemy import delete, insert, select
 from sqlalchemy.engine import Connection
 
-from ..host.tables.database import engine
+from ..host.database import engine
 from ..model.events import now
 from ..model.notes import Note
 from ..model.snapshots import RunRef

@@ -8,7 +8,7 @@ from typing import Any, NamedTuple
 from sqlalchemy import func, literal, or_, select, text, update
 from sqlalchemy.engine import Connection
 
-from ..host.tables.database import UtcDateTime, engine
+from ..host.database import UtcDateTime, engine
 from ..model.events import now
 from .schema import lease
 

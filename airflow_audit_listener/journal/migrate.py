@@ -5,7 +5,7 @@ from pathlib import Path
 from sqlalchemy import column, inspect, select, table, text
 from sqlalchemy.engine import Connection
 
-from ..host.tables.database import SCHEMA, engine
+from ..host.database import SCHEMA, engine
 
 _SCRIPTS = Path(__file__).parent / "migrations"
 _VERSION_TABLE = "audit_alembic_version"

@@ -5,7 +5,7 @@ from datetime import datetime
 from sqlalchemy import JSON, BigInteger, Boolean, Column, Float, Integer, String, Table, Text
 from sqlalchemy.schema import MetaData
 
-from ..host.tables.database import SCHEMA, UtcDateTime
+from ..host.database import SCHEMA, UtcDateTime
 from ..model.events import field_types
 from ..model.stored import Context, Details
 

@@ -11,8 +11,8 @@ from sqlalchemy.exc import IntegrityError
 from tenacity import retry, retry_if_exception_type, stop_after_attempt
 
 from .. import journal
+from ..host.database import engine
 from ..host.tables import actions, attempts, dags, handovers, runs
-from ..host.tables.database import engine
 from ..journal import inbox, lease
 from ..model.notes import Note
 from ..model.snapshots import Attempt, Run, RunRef, RunView

@@ -10,9 +10,9 @@ from sqlalchemy.engine import Connection
 from sqlalchemy.exc import DBAPIError
 
 from .. import journal
+from ..host.database import engine
 from ..host.secrets import describe
 from ..host.tables import actions, runs
-from ..host.tables.database import engine
 from ..journal import inbox, lease, trouble
 from ..model.events import now
 from ..model.settings import Settings

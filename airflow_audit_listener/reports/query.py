@@ -9,7 +9,7 @@ from typing import Any
 from sqlalchemy import bindparam, select, text
 from sqlalchemy.engine import Connection
 
-from ..host.tables.database import UtcDateTime
+from ..host.database import UtcDateTime
 from ..journal import schema
 from ..model.events import now
 from .catalog import FACTOR, PREVIOUS, REPORTS, sql_of, thresholds

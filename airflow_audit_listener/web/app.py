@@ -8,9 +8,9 @@ from fastapi.responses import HTMLResponse
 from jinja2 import Environment, PackageLoader, StrictUndefined
 from sqlalchemy.engine import Connection
 
+from ..host.database import engine
 from ..host.runtime import links
 from ..host.runtime.web import Viewer, get_user
-from ..host.tables.database import engine
 from ..journal import migrate
 from ..model.events import now
 from ..plumbing.text import span_of_time

@@ -3,7 +3,7 @@
 from types import SimpleNamespace
 
 from airflow_audit_listener.courier.delivery import Delivery
-from airflow_audit_listener.host.tables.database import engine
+from airflow_audit_listener.host.database import engine
 from airflow_audit_listener.journal import cursors, lease
 from airflow_audit_listener.model.settings import Settings
 from airflow_audit_listener.sinks import health, registry

@@ -2,6 +2,7 @@
 
 import json
 from datetime import datetime
+from hashlib import sha256
 from pathlib import Path
 
 import pytest
@@ -49,6 +50,12 @@ def stored(request, empty_database):
     migrate.upgrade()
     migrate.require_current()
     return saved
+
+
+def test_released_migrations_are_never_edited():
+    folder = Path(migrate.__file__).parent / "migrations/versions"
+    digest = sha256((folder / "0001_journal.py").read_text().encode()).hexdigest()
+    assert digest[:16] == "5503883a27065bcf"
 
 
 def test_every_stored_value_is_still_there(stored, empty_database):

@@ -16,8 +16,8 @@ from sqlalchemy import select
 from ...model.addresses import parse_addresses
 from ...model.snapshots import DagVersion
 from ..config import AIRFLOW, multi_team
+from ..database import engine
 from ..keys import MUTED
-from .database import engine
 from .models import serialized_dag as stored
 
 

@@ -8,9 +8,9 @@ from sqlalchemy import delete
 from sqlalchemy.engine import Connection
 
 from ... import journal
+from ...host.database import engine
 from ...host.runtime import logs
 from ...host.runtime.mail import Letter
-from ...host.tables.database import engine
 from ...journal import cursors, lease, mails
 from ...journal.mails import Mail
 from ...journal.schema import event as journalled

@@ -10,8 +10,8 @@ from typing import Any
 from opentelemetry.sdk.metrics import export as sdk
 from sqlalchemy import delete, insert, select
 
+from ...host.database import engine
 from ...host.tables import runs
-from ...host.tables.database import engine
 from ...journal import lease
 from ...journal.schema import metric
 from ...model import ids

@@ -17,7 +17,7 @@ from sqlalchemy import (
     Text,
 )
 
-from airflow_audit_listener.host.tables.database import SCHEMA, UtcDateTime
+from airflow_audit_listener.host.database import SCHEMA, UtcDateTime
 
 revision = "0001"
 down_revision = None

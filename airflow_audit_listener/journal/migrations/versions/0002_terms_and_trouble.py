@@ -21,7 +21,7 @@ from sqlalchemy import (
     update,
 )
 
-from airflow_audit_listener.host.tables.database import SCHEMA, UtcDateTime
+from airflow_audit_listener.host.database import SCHEMA, UtcDateTime
 
 revision = "0002"
 down_revision = "0001"

@@ -4,7 +4,7 @@ from airflow import settings
 from airflow.utils.sqlalchemy import UtcDateTime
 from sqlalchemy.engine import Engine
 
-from ..config import option
+from .config import option
 
 __all__ = ["SCHEMA", "UtcDateTime", "engine"]
 
