@@ -56,7 +56,7 @@ def types(session):
 def unit(session):
     """Unit tests, with their coverage. No Airflow is started."""
     install(session)
-    pytest(session, "tests/unit", "--numprocesses=2", "--cov=airflow_audit_listener")
+    pytest(session, "tests/unit", "--numprocesses=2", "--dist=worksteal", "--cov")
 
 
 @nox.session
