@@ -21,3 +21,11 @@ def of_run(dag_run_id: int, clear_number: int, state: str | None) -> str:
 def variable_prefix(dag_id: str, run_id: str) -> str:
     """Keys go on with 0, so that they lie between this and 1 in every collation."""
     return f"{HANDOVER}{ids.digest(dag_id, run_id)}-"
+
+
+def attempt_in(variable_key: str) -> str:
+    return variable_key.split("-")[3][1:]
+
+
+def try_in(xcom_key: str) -> str:
+    return xcom_key.removeprefix(HANDOVER).partition("-")[0]

@@ -15,7 +15,8 @@ from .config import AIRFLOW, native_tracing, settings
 def carried(carrier: Any) -> Trace | None:
     if not isinstance(carrier, dict) or not (AIRFLOW.always_fills_carrier or native_tracing()):
         return None
-    found = get_current_span(TraceContextTextMapPropagator().extract(carrier)).get_span_context()
+    parent = {"traceparent": str(carrier.get("traceparent"))}  # a bad `tracestate` would be logged
+    found = get_current_span(TraceContextTextMapPropagator().extract(parent)).get_span_context()
     sampled = found.trace_flags.sampled if native_tracing() else None
     ids = (format_trace_id(found.trace_id), format_span_id(found.span_id))
     return Trace(*ids, sampled) if found.is_valid else None

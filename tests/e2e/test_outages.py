@@ -81,9 +81,23 @@ def site(new_site):
         yield site.up()
 
 
+@pytest.fixture
+def no_fault_of_ours(site):
+    """Only a crash excuses those errors; a sink's outage does not."""
+
+    def logged():
+        text = "".join(file.read_text(errors="replace") for file in site.home.glob("*.out"))
+        return [text.count(sign) for sign in site.expected_errors]
+
+    before = logged()
+    yield
+    assert logged() == before
+
+
 @pytest.mark.parametrize(
     "fault", [*FAULTS, *(pytest.param(fault, marks=pytest.mark.breadth) for fault in LOGINS)]
 )
+@pytest.mark.usefixtures("no_fault_of_ours")
 def test_every_sink_recovers_from(site, emulator, fault):
     servers = (emulator, site.collector, site.mailbox)
     if fault == "refused":
@@ -106,6 +120,7 @@ def test_every_sink_recovers_from(site, emulator, fault):
     assert_all_arrived(site)
 
 
+@pytest.mark.usefixtures("no_fault_of_ours")
 def test_one_sinks_trouble_does_not_delay_another(site, emulator):
     mails, hangs = len(site.mailbox.mails), emulator.faults_served["hung"]
     emulator.fault = "hung"
@@ -121,6 +136,7 @@ def test_one_sinks_trouble_does_not_delay_another(site, emulator):
     assert_all_arrived(site)
 
 
+@pytest.mark.usefixtures("no_fault_of_ours")
 def test_what_a_sink_will_never_take_is_set_aside_and_can_be_replayed(site):
     site.collector.poison = b"good.first"
     site.trigger("good")

@@ -36,7 +36,7 @@ def _xcoms(db: Connection, ref: RunRef) -> list[Stored]:
         query = ours.add_columns(null(), xcom.c.task_id, xcom.c.map_index)
         query = query.where(models.of_run(xcom, ref))
     return [
-        Stored(keys.of_attempt(airflow_id, task_id, map_index, key.split("-")[2]), value, key)
+        Stored(keys.of_attempt(airflow_id, task_id, map_index, keys.try_in(key)), value, key)
         for key, value, airflow_id, task_id, map_index in db.execute(query.order_by(xcom.c.key))
     ]
 
@@ -48,7 +48,7 @@ def _variables(db: Connection, ref: RunRef) -> list[Stored]:
     query = select(variable).where(variable.c.key.between(f"{prefix}0", f"{prefix}1"))
     return [
         Stored(
-            row.key.split("-")[3][1:],
+            keys.attempt_in(row.key),
             get_fernet().decrypt(row.val.encode()).decode() if row.is_encrypted else row.val,
             row.key,
             is_variable=True,

@@ -4,7 +4,7 @@ from collections import defaultdict
 from collections.abc import Iterator, Sequence
 from datetime import UTC, datetime, timedelta
 
-from sqlalchemy import delete
+from sqlalchemy import delete, exists, select
 from sqlalchemy.engine import Connection
 
 from ... import journal
@@ -115,7 +115,8 @@ class MailSink(Sink):
         if not state.last_error and (state.swept_at is None or state.swept_at < late_before):
             return True
         unseen = journalled.c.seq > cursors.read_all(db)[self.name].acked_seq
-        return bool(journal.read(db, unseen, journalled.c.event_time < late_before, limit=1))
+        late = journalled.c.event_time < late_before
+        return bool(db.scalar(select(exists().where(unseen, late))))
 
     def _parcels(self, decided: list[plan.Dispatch]) -> Iterator[Parcel]:
         """What was turned away before goes last, so that it holds up no one else."""

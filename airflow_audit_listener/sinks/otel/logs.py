@@ -16,7 +16,7 @@ class LogSink(signal.SignalSink):
     name = "logs"
 
     def deliver(self, events: Sequence[Event]) -> Receipt:
-        return self._send((event for event in events if event.error_type), _record)
+        return self._send((event for event in signal.ends(events) if event.error_type), _record)
 
 
 def _record(event: Event) -> Any:

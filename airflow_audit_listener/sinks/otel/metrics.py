@@ -11,17 +11,16 @@ from opentelemetry.sdk.metrics import export as sdk
 from sqlalchemy import delete, insert, select
 
 from ...host.database import engine
-from ...host.tables import runs
 from ...journal import lease
 from ...journal.schema import metric
 from ...model import ids
-from ...model.events import END, Event, now
+from ...model.events import Event, now
 from ...model.settings import Settings
 from ...model.stored import Series
 from ...telemetry import otlp
 from .. import health
 from ..base import Receipt
-from .signal import SCOPE, SignalSink, nanoseconds
+from .signal import SCOPE, SignalSink, ends, nanoseconds
 
 BUCKETS = (0.1, 0.5, 1, 2.5, 5, 10, 30, 60, 120, 300, 600, 1800, 3600, 7200, 21600, 43200, 86400)
 _SERIES_AT_ONCE = 1000
@@ -56,11 +55,10 @@ class MetricSink(SignalSink):
 
     def deliver(self, events: Sequence[Event]) -> Receipt:
         measured = defaultdict(list)
-        for event in events:
-            if event.phase == END and not event.historic:
-                for name, labels, seconds in _measurements(event):
-                    series_id = ids.digest(name, *labels.values())
-                    measured[series_id].append((event.seq, name, labels, seconds))
+        for event in ends(events):
+            for name, labels, seconds in _measurements(event):
+                series_id = ids.digest(name, *labels.values())
+                measured[series_id].append((event.seq, name, labels, seconds))
         if not measured:
             return Receipt()
         these = metric.c.series_id.in_(list(measured))
@@ -76,6 +74,8 @@ class MetricSink(SignalSink):
         return Receipt()
 
     def send_due(self, *, hurried: bool) -> Receipt:
+        from ...host.tables import runs  # `status` loads every sink, and needs no Airflow models
+
         if (early := self._export_at - time.monotonic()) > 0 and not hurried:
             return Receipt(again_in=early)
         temporality = sdk.AggregationTemporality.DELTA if otlp.prefers_deltas() else _CUMULATIVE

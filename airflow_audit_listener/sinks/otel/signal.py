@@ -1,6 +1,6 @@
 """What the three signals share: the export, and how an event is described."""
 
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from datetime import datetime
 from typing import Any
 
@@ -56,11 +56,15 @@ class SignalSink(Sink):
             for batch in batches(some, _MAX_BYTES, _size):
                 self._export(list(map(build, batch)))
 
-        return sift([event for event in events if event.phase == END and not event.historic], send)
+        return sift(list(events), send)
 
     def check(self) -> str:
         self._export([])
         return self._exporter.description
+
+
+def ends(events: Sequence[Event]) -> Iterator[Event]:
+    return (event for event in events if event.phase == END and not event.historic)
 
 
 def _size(event: Event) -> int:

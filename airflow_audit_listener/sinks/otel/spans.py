@@ -29,7 +29,8 @@ class SpanSink(signal.SignalSink):
         super().__init__(settings, term)
 
     def deliver(self, events: Sequence[Event]) -> Receipt:
-        placed = (e for e in events if e.context.get("parent") or e.context.get("root"))
+        ends = signal.ends(events)
+        placed = (e for e in ends if e.context.get("parent") or e.context.get("root"))
         is_flat = self.settings.trace_parent == "run"
         return self._send(filter(signal.is_sampled, placed), partial(_span, is_flat=is_flat))
 

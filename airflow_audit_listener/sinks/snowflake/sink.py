@@ -48,7 +48,8 @@ class SnowflakeSink(Sink):
     def __init__(self, settings: Settings, term: Term | None = None) -> None:
         settings.require("snowflake_conn_id", "snowflake_table", "snowflake_flush_interval")
         super().__init__(settings, term)
-        self._conn_id = str(settings.snowflake_conn_id)
+        assert settings.snowflake_conn_id
+        self._conn_id = settings.snowflake_conn_id
         self._connection: Any = None
         self._merges: dict[str, str] = {}  # by table, once it is prepared
         self.warehouse = Warehouse(settings.snowflake_table)
