@@ -1,0 +1,1 @@
+"""Why something failed: finding the real error, and naming it. No I/O."""
