@@ -9,6 +9,7 @@ nox.options.default_venv_backend = "uv|virtualenv"
 
 LATEST = "3.4"
 MINORS = ["2.11", "3.0", "3.1", "3.2", "3.3", LATEST]
+DBT = ("dbt-core==1.10.*", "dbt-duckdb")
 SMOKE = "main_job or demo_shows"
 OLDEST_OPENTELEMETRY = "1.27.0"
 ENV = {"SNOWFLAKE_DISABLE_PLATFORM_DETECTION": "true", "UV_COMPILE_BYTECODE": "1"}
@@ -117,6 +118,14 @@ def deployments(session):
 
 
 @nox.session
+def operators(session):
+    """Causes from Docker, Kubernetes, SSH, virtualenv and dbt tasks."""
+    providers = (f"apache-airflow-providers-{n}" for n in ("docker", "cncf-kubernetes", "ssh"))
+    install(session, *providers, "astronomer-cosmos", *DBT)
+    pytest(session, "--database=postgres", "-m", "operators")
+
+
+@nox.session
 @nox.parametrize("older", ["2.11", "3.3"], ids=["2.11", "3.3"])
 def upgrade(session, older):
     """Upgrade from an older Airflow to the latest, under an existing journal."""
@@ -141,6 +150,17 @@ def bench(session):
     peers = ("apache-airflow-providers-openlineage", "airflow-otel", "opentelemetry-sdk<1.46")
     install(session, *peers)
     session.run("python", "benchmarks/run.py", *session.posargs)
+
+
+@nox.session
+def corpus(session):
+    """Run the failures in tests/corpus again, and score them. Needs PostgreSQL and curl."""
+    install(session, "uv")
+    tools = Path(session.create_tmp(), "tools").resolve()
+    session.run("uv", "venv", "--clear", "--python", f"{session.bin}/python", tools)
+    session.run("uv", "pip", "install", "--python", tools, *DBT, "requests", "psycopg2-binary")
+    session.run("python", "tests/corpus/make.py", tools)
+    session.run("python", "tests/corpus/score.py")
 
 
 @nox.session

@@ -5,7 +5,7 @@ from typing import Any, ClassVar
 from . import listener
 from .host import config
 from .host.plugins import AirflowPlugin
-from .host.runtime import links
+from .host.runtime import lineage, links
 
 _ENABLED = config.settings().enabled
 _PAGES = {"nav": "/", "dag": "/dags/{DAG_ID}", "dag_run": "/dags/{DAG_ID}/runs/{RUN_ID}"}
@@ -21,6 +21,7 @@ async def _pages(scope: Any, receive: Any, send: Any) -> None:
 class AuditPlugin(AirflowPlugin):  # type: ignore[misc]
     name = "airflow_audit_listener"
     listeners: ClassVar = [listener] if _ENABLED else []
+    hook_lineage_readers: ClassVar = [lineage.Reader] if _ENABLED else []
     if _ENABLED and config.AIRFLOW.has_plugin_pages:
         fastapi_apps: ClassVar = [{"name": "Audit", "app": _pages, "url_prefix": "/audit"}]
         external_views: ClassVar = [

@@ -33,6 +33,7 @@ CREATE TABLE IF NOT EXISTS ops.pipeline_audit_log (
     span_id VARCHAR,
     source VARCHAR,
     actor VARCHAR,
+    rows_written INTEGER,
     details VARIANT,
     loaded_at TIMESTAMP_TZ
 );
@@ -62,5 +63,6 @@ CREATE TABLE IF NOT EXISTS ops.pipeline_run_log (
     span_id VARCHAR,
     source VARCHAR,
     actor VARCHAR,
+    details VARIANT,
     loaded_at TIMESTAMP_TZ
 );

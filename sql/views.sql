@@ -35,9 +35,11 @@ SELECT
     t.span_id,
     t.source,
     t.actor,
+    t.rows_written,
     t.details,
     t.loaded_at,
-    t.details:cause::VARCHAR AS cause
+    REPLACE(t.details:cause::VARCHAR, '#', '…') AS cause,
+    COALESCE(t.details:example::VARCHAR, NULLIF(t.error_message, ''), t.error_type) AS example
 FROM ops.pipeline_audit_log AS t
 WHERE t.audit_id IS NOT NULL
 QUALIFY ROW_NUMBER() OVER (PARTITION BY t.audit_id ORDER BY t.loaded_at) = 1;
@@ -69,6 +71,7 @@ SELECT
     t.span_id,
     t.source,
     t.actor,
+    t.details,
     t.loaded_at
 FROM ops.pipeline_run_log AS t
 WHERE t.audit_id IS NOT NULL
@@ -271,7 +274,7 @@ GROUP BY deployment, dag_id, task_id
 HAVING MAX(failures) > 0;
 
 CREATE OR REPLACE VIEW ops.pipeline_failures COPY GRANTS AS
--- A cause is the exception's type, its message without ids and numbers, and where it was raised.
+-- A cause is the real error without what varies, and the example is its latest occurrence.
 WITH failed AS (
     SELECT
         e.*,
@@ -283,6 +286,7 @@ WITH failed AS (
 SELECT
     deployment,
     cause,
+    MAX(CASE WHEN recency = 1 THEN example END) AS example,
     COUNT(*) AS failures,
     COUNT(CASE WHEN NOT will_retry THEN 1 END) AS final_failures,
     COUNT(DISTINCT dag_id) AS dags,
@@ -376,3 +380,33 @@ SELECT
 FROM ops.pipeline_audit_events AS e
 WHERE e.phase = 'START'
 GROUP BY e.deployment, e.pool, e.queue;
+
+CREATE OR REPLACE VIEW ops.pipeline_costs COPY GRANTS AS
+-- A procedure's queries count for the task that called it.
+WITH queries AS (
+    SELECT
+        e.deployment,
+        e.dag_id,
+        e.task_id,
+        q.value::VARCHAR AS query_id
+    FROM ops.pipeline_audit_events AS e, LATERAL FLATTEN(input => e.details:query_ids) AS q
+    UNION DISTINCT
+    SELECT
+        e.deployment,
+        e.dag_id,
+        e.task_id,
+        s.value:query_id::VARCHAR AS query_id
+    FROM ops.pipeline_audit_events AS e, LATERAL FLATTEN(input => e.details:statements) AS s
+)
+
+SELECT
+    q.deployment,
+    q.dag_id,
+    q.task_id,
+    CONVERT_TIMEZONE('UTC', h.start_time)::DATE AS day,
+    COUNT(*) AS queries,
+    SUM(h.credits_attributed_compute) AS credits
+FROM queries AS q
+INNER JOIN snowflake.account_usage.query_attribution_history AS h
+    ON q.query_id = COALESCE(h.root_query_id, h.query_id)
+GROUP BY q.deployment, q.dag_id, q.task_id, CONVERT_TIMEZONE('UTC', h.start_time)::DATE;

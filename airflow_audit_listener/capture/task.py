@@ -12,7 +12,7 @@ from typing import Any
 from opentelemetry.trace import SpanContext, TraceFlags
 
 from ..host import config
-from ..host.runtime import handover, heartbeat, hooks, operators
+from ..host.runtime import handover, heartbeat, hooks, lineage, operators
 from ..model import ids
 from ..model.notes import Note
 from ..model.settings import Paused
@@ -21,6 +21,7 @@ from ..telemetry import otlp
 from . import providers
 from .errors import describe_error
 from .span import AttemptSpan
+from .statements import summarise
 from .values import Reader
 
 log = logging.getLogger(__name__)
@@ -35,6 +36,7 @@ class Recording:
         self.cleanup = ExitStack()
         self._began = time.monotonic()
         self._cpu_before = _usage()[0]
+        self._collected_before = lineage.counts()
         sampled = bool(self.trace.sampled)
         if self.trace.sampled is None:
             with suppress(Paused):
@@ -45,17 +47,30 @@ class Recording:
     def observed(self) -> dict[str, Any]:
         cpu_sec, peak_rss_mb = _usage()
         reader = Reader()
+        collected = lineage.since(self._collected_before) or lineage.UNKNOWN
+        statements, written = summarise(collected.statements)
+        assets = operators.assets(self.ti.task, collected.inputs, collected.outputs)
         details: dict[str, Any] = {
             name: reader.call(partial(operators.asset_names, listed), list[str]())
-            for name, listed in operators.assets(self.ti.task).items()
+            for name, listed in assets.items()
         }
         details |= {"query_ids": operators.query_ids(self.ti.task), "facts": self.facts}
+        details = reader.data({name: part for name, part in details.items() if part})
+        if statements:
+            details["statements"] = statements
+        if collected.is_full:
+            details["cut"] = ["statements"]
+        # A poke's note replaces the one before, and with it that one's count.
+        is_lost = written and hooks.state_of(self.ti) == "up_for_reschedule"
+        is_known = not (None in written or collected.is_full or is_lost)
         return {
             "wall_sec": round(time.monotonic() - self._began, 3),
             "made_at": time.time(),
             "cpu_sec": round(cpu_sec - self._cpu_before, 3),
             "peak_rss_mb": round(peak_rss_mb, 1),
-            "details": reader.data({name: part for name, part in details.items() if part}),
+            "details": details,
+            "rows": sum(filter(None, written)) if written and is_known else None,
+            "has_uncounted_rows": not is_known,
             "span": self.span.collected(reader),
         }
 
@@ -93,7 +108,7 @@ def end(ti: Any, error: BaseException | str | None) -> None:
             ours_to_mail = operators.recipients_now(task)
         # Whoever is not ours to mail hears from Airflow, unless we have never met this version.
         recipients = (ours_to_mail or ()) if is_final_failure and config.AIRFLOW.is_tested else None
-        known = describe_error(error) | recording.observed()
+        known = describe_error(error, task) | recording.observed()
         note = Note("end", state=state, recipients=recipients, **known)
         if _hand_over(ti, note) and ours_to_mail:
             _mute_unless_mail_is_stuck(ti)
@@ -111,7 +126,8 @@ def pause() -> None:
     recording, current = current, None
     with recording.cleanup:
         note = Note("pause", **recording.observed())
-        news = note.span or note.details.keys() - {"inlets", "outlets"}
+        routine = {"inlets", "outlets", *["statements"] * (state == "up_for_reschedule")}
+        news = note.span or note.has_uncounted_rows or note.details.keys() - routine
         if news and state in ("deferred", "awaiting_input", "up_for_reschedule"):
             _hand_over(recording.ti, note)
 

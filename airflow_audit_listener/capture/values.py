@@ -25,7 +25,6 @@ T = TypeVar("T")
 MAX_ITEMS = 100
 _MAX_DEPTH = 4
 _ITEMS_IN_ALL = 30_000  # more than fit in a hand-over
-_SECONDS_EACH = 1
 _SECONDS_IN_ALL = 3
 _COLLECTIONS = (list, tuple, set, frozenset)
 _NUMBERS = (int, float)
@@ -41,7 +40,8 @@ _SHOWN_FIELD = re.compile(
 class Reader:
     """Its values share one allowance of time and of items."""
 
-    def __init__(self, max_bytes: int = MAX_VALUE) -> None:
+    def __init__(self, max_bytes: int = MAX_VALUE, seconds_each: float = 1) -> None:
+        self._seconds_each = seconds_each
         self._max_bytes = max_bytes
         self._seconds_left: float = _SECONDS_IN_ALL
         self._items_left = _ITEMS_IN_ALL
@@ -51,7 +51,7 @@ class Reader:
             return otherwise
         started = time.monotonic()
         try:
-            return within(min(_SECONDS_EACH, self._seconds_left), read)
+            return within(min(self._seconds_each, self._seconds_left), read)
         except (Exception, SystemExit):
             return otherwise
         finally:

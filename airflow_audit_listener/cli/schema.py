@@ -3,16 +3,22 @@ from argparse import Namespace
 from contextlib import closing
 
 from ..host.config import settings
+from ..host.secrets import describe
 from ..reports import views
-from ..sinks.snowflake.sink import SnowflakeSink
+from ..sinks.snowflake.sink import DENIED, SnowflakeSink
 from ..sinks.snowflake.tables import Warehouse
+
+_NO_COSTS = (
+    "pipeline_costs was left out, since the role cannot read SNOWFLAKE.ACCOUNT_USAGE. To have it, "
+    "GRANT DATABASE ROLE snowflake.usage_viewer TO the role, and run this again."
+)
 
 
 def run(args: Namespace) -> int:
     settings().require("snowflake_table")
     warehouse = Warehouse(settings().snowflake_table)
     if not args.apply:
-        statements = [*warehouse.statements(), *views.statements(warehouse)]
+        statements = [*warehouse.statements(), *views.statements(warehouse), views.costs(warehouse)]
         print(*(f"{statement};\n" for statement in statements), sep="\n", end="", file=args.out)
         return 0
     if not settings().snowflake_conn_id:
@@ -21,6 +27,13 @@ def run(args: Namespace) -> int:
         sink.prepare_tables()
         for statement in (made := views.statements(warehouse)):
             sink.execute(statement)
+        try:
+            sink.execute(views.costs(warehouse))
+            made.append("pipeline_costs")
+        except Exception as error:
+            if getattr(error, "errno", None) not in DENIED:
+                raise
+            print(_NO_COSTS, describe(error), file=args.out)
     tables = f"{warehouse.attempts.name}, {warehouse.runs.name}"
     print(f"{tables} and {len(made)} views are ready.", file=args.out)
     return 0

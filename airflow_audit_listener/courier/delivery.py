@@ -112,7 +112,8 @@ class Delivery:
             due = sink.send_due(hurried=state.flush_requested)
             sent = delivered or due.sent
             if state.last_error and not sent:  # having nothing to send is no recovery
-                sink.check()
+                with suppress(Warning):
+                    sink.check()
         if sent or is_urgent:
             changes: dict[str, object] = {"last_error": None, "unwanted": False}
             if sent:

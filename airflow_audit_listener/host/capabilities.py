@@ -18,11 +18,13 @@ class Capabilities:
         self.has_plugin_pages = minor >= (3, 1)
         self.has_sdk_hooks = minor >= (3, 1)
         self.has_two_maskers = minor >= (3, 1)  # the SDK and the core each keep their own secrets
+        self.has_sdk_lineage = minor >= (3, 2)
         self.has_teams = minor >= (3, 2)
         self.has_shared_stats = minor >= (3, 2)
         self.has_stats_functions = minor >= (3, 3)
         self.has_one_table_of_tries = minor >= (3, 4)  # before, a hook can see the next try's id
 
+        self.says_what_triggered = minor >= (3, 0)
         self.poke_resets_start = minor >= (3, 0)
         self.retry_deletes_xcoms = minor < (3, 4)  # through the backend's `purge()`
         self.commits_skip_before_hook = minor < (3, 0)

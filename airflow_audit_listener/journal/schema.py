@@ -11,7 +11,7 @@ from ..model.stored import Context, Details
 
 metadata = MetaData(schema=SCHEMA)
 _Serial = BigInteger().with_variant(Integer(), "sqlite")
-_TYPES = {str: String, int: Integer, float: Float(53), bool: Boolean, datetime: UtcDateTime}
+_TYPES = {str: String, int: BigInteger, float: Float(53), bool: Boolean, datetime: UtcDateTime}
 _TYPES |= {Context: JSON, Details: JSON(none_as_null=True)}
 
 event = Table(

@@ -65,13 +65,15 @@ class Event:
     span_id: Column[str | None] = None
     source: Column[str]
     actor: Column[str | None] = None
-    details: AttemptColumn[Details | None] = None
+    rows_written: AttemptColumn[int | None] = None
+    details: Column[Details | None] = None
 
     seq: int = 0
     run_key: str
     pass_id: str  # the run's pass when this was journalled; a clear begins a new one
     airflow_id: str | None = None
     cause: str | None = None
+    example: str | None = None  # of that cause, for people
     historic: bool = False  # from before we watched: a row, but no span, metric or mail
     context: Context = field(default_factory=Context)
 

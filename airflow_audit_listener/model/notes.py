@@ -5,6 +5,7 @@ For a failure with no hand-over, it is what the task's log says.
 
 import json
 import math
+import re
 from dataclasses import dataclass, field
 from typing import Any, Literal, get_origin
 
@@ -37,6 +38,8 @@ class Note:
     made_at: float | None = None  # in seconds since 1970
     cpu_sec: float | None = None
     peak_rss_mb: float | None = None
+    rows: int | None = None  # that its hooks wrote
+    has_uncounted_rows: bool = False
     details: Details = field(default_factory=Details)
     span: SpanPart = field(default_factory=SpanPart)
     state: str | None = None  # as the task saw it; it counts only if a mark has since hidden it
@@ -47,7 +50,8 @@ class Note:
         if (excess := len((encoded := _json(vars(self))).encode()) - MAX_BYTES) <= 0:
             return encoded
         facts = dict(self.details.get("facts", {}))
-        details: dict[str, Any] = {**self.details, "facts": facts, "cut": []}
+        details: dict[str, Any] = {**self.details, "facts": facts}
+        details["cut"] = list(self.details.get("cut", ()))
         values = vars(self) | {"details": details}
         parts = [(values, "span"), (values, "traceback"), *((facts, name) for name in facts)]
         parts += [(details, name) for name in details.keys() - {"facts", "cut"}]
@@ -67,7 +71,13 @@ class Note:
     def topics(self) -> str:
         """The same for two notes of which the later has a value for all that the earlier has."""
         attributes = self.span.get("attributes", ())
-        return digest(self.kind, *self.details, *self.details.get("facts", ()), *attributes)
+        return digest(
+            self.kind,
+            self.has_uncounted_rows,
+            *self.details,
+            *self.details.get("facts", ()),
+            *attributes,
+        )
 
     @property
     def is_handover(self) -> bool:
@@ -93,6 +103,8 @@ class Note:
                 return None
             values["details"] = _of_type(Details, _storable(dict(data["details"])))
             values["span"] = _of_type(SpanPart, _storable(dict(data["span"])))
+            values["rows"] = as_count(data.get("rows"))
+            values["has_uncounted_rows"] = bool(data.get("has_uncounted_rows"))
             if data.get("state") in ("success", "failed", "skipped"):
                 values["state"] = data["state"]
             if (named := data.get("recipients")) is not None:
@@ -100,6 +112,12 @@ class Note:
             return cls(data["kind"], **values)
         except (ValueError, TypeError, KeyError, OverflowError, RecursionError):
             return None
+
+
+def as_count(value: object) -> int | None:
+    """Also from its text, which is how a NumPy integer or a Decimal arrives."""
+    digits = re.fullmatch(r"([0-9]{1,18})(\.0*)?", str(value).strip())
+    return int(digits[1]) if digits else None
 
 
 def _of_type(kind: type, data: dict[str, Any]) -> dict[str, Any]:

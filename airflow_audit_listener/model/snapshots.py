@@ -6,6 +6,7 @@ from dataclasses import dataclass, field
 from datetime import datetime
 from typing import NamedTuple
 
+from .events import Event
 from .notes import Note
 
 
@@ -36,6 +37,7 @@ class Run:
     ended_at: datetime | None = None
     changed_at: datetime
     triggered_by: str | None = None
+    may_be_from_operator: bool = False
     trace: Trace
     note_keys: Mapping[str, str] = field(default_factory=dict)  # of the hints, by state
     dag_version_id: str | None = None
@@ -132,6 +134,7 @@ class DagVersion:
     recipients: Mapping[str, Sequence[str]] = field(default_factory=dict)
     timeout_sec: float | None = None
     groups: Mapping[str, Sequence[str]] = field(default_factory=dict)  # each one's tasks
+    triggers: Mapping[str, str] = field(default_factory=dict)  # the DAG that a task starts
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -144,3 +147,4 @@ class RunView:
     actions: Callable[[], Actions]
     dag: Callable[[str | None], DagVersion]
     first_pokes: Callable[[], Mapping[str, datetime]]
+    producers: Callable[[], Sequence[Event]] = tuple  # the STARTs of the attempts that caused it

@@ -6,6 +6,15 @@ from typing import Any, TypedDict
 Link = tuple[str | None, str | None]  # a trace id and a span id
 
 
+class Statement(TypedDict, total=False):
+    """One that a hook ran. Never its text."""
+
+    verb: str
+    rows: int
+    query_id: str
+    times: int  # if it ran more than once, with the same result
+
+
 class Details(TypedDict, total=False):
     """The `details` column."""
 
@@ -15,6 +24,9 @@ class Details(TypedDict, total=False):
     facts: dict[str, Any]
     cut: list[str]  # the parts that were too bulky to hand over
     cause: str
+    example: str
+    statements: list[Statement]
+    caused_by: list[str]  # of a run: the ids of the attempts that started it
 
 
 class SpanPart(TypedDict, total=False):

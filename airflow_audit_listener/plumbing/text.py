@@ -1,4 +1,4 @@
-"""Makes any text fit to store, show and group."""
+"""Makes any text fit to store and show."""
 
 import re
 
@@ -6,12 +6,6 @@ CUT = "… [cut]"
 _TERMINAL_CODE = re.compile(r"\x1b\[[0-9;]*[A-Za-z]")
 _PUNCTUATION = "[](){}<>'\",.:;"
 _UNPRINTABLE = re.compile("[\x00-\x08\x0b-\x1f\x7f-\x9f\ud800-\udfff]")
-_VARIABLE = re.compile(
-    r"\b[0-9a-f]{8}(?:-[0-9a-f]{4}){3}-[0-9a-f]{12}\b"  # UUIDs
-    r"|\b(?=[a-z]{0,15}\d)[0-9a-z]{16,}\b|\b(?:0x)?(?=[a-f]{0,8}\d)[0-9a-f]{6,}\b"  # other ids
-    r"|\d+(?:[-.:,T+]\d+)*",  # numbers, addresses and times
-    re.IGNORECASE,
-)
 
 
 def cleaned(text: str) -> str:
@@ -40,12 +34,6 @@ def fit(text: str, max_bytes: int) -> str:
 
 def one_line(text: str, max_bytes: int) -> str:
     return fit(" ".join(text.split()), max_bytes)
-
-
-def cause_of(error_type: str, message: str | None, site: str | None) -> str:
-    """What failures share when one fault caused them: type, message without its ids, and place."""
-    pattern = one_line(_VARIABLE.sub("#", (message or "")[:1000]), 200)
-    return error_type + (f": {pattern}" if pattern else "") + (f" ({site})" if site else "")
 
 
 def span_of_time(seconds: float) -> str:

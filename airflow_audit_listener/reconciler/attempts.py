@@ -1,17 +1,15 @@
 """Events about attempts: START if it ran, one END, and an OVERRIDE for each later change."""
 
-from collections.abc import Collection, Sequence
+from collections.abc import Collection
 from dataclasses import replace
 from datetime import datetime
-from typing import Any
 
 from ..model.events import END, OVERRIDE, START, Event, seconds_between
-from ..model.notes import Note
 from ..model.snapshots import Action, Attempt, RunView
-from ..model.stored import Context, Details
-from . import blame, marks
+from ..model.stored import Context
+from . import blame, handovers, marks
+from .ancestry import Ancestry
 from .draft import HINT_PATIENCE, Draft
-from .lineage import Lineage
 from .matches import Match, match_attempts
 
 
@@ -22,7 +20,7 @@ class AttemptEvents:
         self.matches = list(match_attempts(view, draft))
         self.waiting: list[Attempt] = []
         self.unexplained: list[Attempt] = []  # those that wait for their logs to be read
-        self._lineage = Lineage(view, draft, self.matches)
+        self._ancestry = Ancestry(view, draft, self.matches)
 
     def reconcile(self) -> None:
         for match in self.matches:
@@ -41,9 +39,9 @@ class AttemptEvents:
 
     def _must_wait(self, match: Match) -> bool:
         """An END is sealed when a hook has spoken, or when none can any more and the log has."""
-        if self._draft.look.backfill or match.note("end"):
+        if self._draft.look.backfill or (match.note("end") and not match.hides_its_cause):
             return False
-        if not match.note("hint") and self._hook_may_speak(match):
+        if not (match.note("end") or match.note("hint")) and self._hook_may_speak(match):
             return True
         entry = self._draft.attempts.get(match.id)
         started_at = entry.first.started_at if entry else None
@@ -72,28 +70,26 @@ class AttemptEvents:
         verdict = blame.of_attempt(self._view, match, base.started_at)
         will_retry = blame.will_retry(self._view, match)
         context = self._addressing(match, attempt.outcome, final=not will_retry)
-        context |= self._lineage.parents(match, base)
-        own = match.note("end") or match.note("log")
+        context |= self._ancestry.parents(match, base)
+        own = match.account
         if own and own.traceback and own.error_type == verdict.error_type:
             context |= {"traceback": own.traceback, "site": own.error_site}
         if own and own.recipients is not None and "recipients" in context and not verdict.actor:
             context["recipients"] = own.recipients
-        handovers = [note for note in match.notes if note.is_handover]
-        if spans := [note.span for note in handovers if note.span]:
+        handed_over = [note for note in match.notes if note.is_handover]
+        if spans := [note.span for note in handed_over if note.span]:
             context["span"] = spans
         self._draft.add(
             base,
             END,
             attempt.outcome.upper(),
             match.ended_at,
-            hooked=bool(handovers or match.note("hint")),
+            hooked=bool(handed_over or match.note("hint")),
             ended_at=match.ended_at,
             will_retry=will_retry,
             hostname=attempt.hostname if match.ran else None,
-            cpu_sec=sum(note.cpu_sec or 0 for note in handovers) if handovers else None,
-            peak_rss_mb=max((note.peak_rss_mb or 0 for note in handovers), default=None),
-            details=_merged_details(handovers),
             context=context,
+            **handovers.columns(handed_over, succeeded=attempt.outcome == "success"),
             **verdict._asdict(),
         )
 
@@ -161,7 +157,7 @@ class AttemptEvents:
             recipients = self._view.dag(attempt.dag_version_id).recipients
             context["recipients"] = recipients.get(attempt.task_id, ())
         elif state == "upstream_failed":
-            context["blocked_by"] = self._lineage.blockers(match)
+            context["blocked_by"] = self._ancestry.blockers(match)
         return context
 
 
@@ -180,17 +176,3 @@ def close_deleted(draft: Draft, still_there: Collection[str]) -> None:
                 error_message="Deleted from Airflow before it ended",
                 context=Context(parent=draft.root_span(entry.first.trace_id)),
             )
-
-
-def _merged_details(notes: Sequence[Note]) -> Details | None:
-    """An attempt that deferred hands over once from each process."""
-    merged: Any = {}
-    for note in notes:
-        for name, value in note.details.items():
-            earlier = merged.get(name)
-            if isinstance(earlier, list) and isinstance(value, list):
-                value = earlier + [item for item in value if item not in earlier]
-            elif isinstance(earlier, dict) and isinstance(value, dict):
-                value = earlier | value
-            merged[name] = value
-    return merged or None

@@ -67,7 +67,7 @@ def of_change(match: Match, mark: Action | None, state: str) -> Verdict:
 
 
 def of_attempt(view: RunView, match: Match, started_at: datetime | None) -> Verdict:
-    attempt, own = match.attempt, match.note("end")
+    attempt, own = match.attempt, match.note("end") and match.account
     assert attempt.outcome
     failed = attempt.outcome == "failed"
     agrees_with_airflow = own and failed == bool(own.error_type or own.error_message)
@@ -89,6 +89,8 @@ def needs_log(view: RunView, match: Match, started_at: datetime | None) -> bool:
     its_process_failed = attempt.outcome == "failed" and match.ran and not attempt.ended_by_trigger
     if not its_process_failed or match.note("log"):
         return False
+    if match.hides_its_cause:
+        return True
     kill = _kill_of(view, attempt)
     by_nobody = of_attempt(view, match, started_at) == _silent_failure(view, match)
     return by_nobody and (kill is None or kill.may_be_echo)

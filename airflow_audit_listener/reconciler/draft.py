@@ -5,14 +5,15 @@ from dataclasses import dataclass, field, replace
 from datetime import datetime, timedelta
 from typing import Any
 
+from ..causes.names import cause_of, example_of
 from ..model import ids
 from ..model.events import OVERRIDE, START, Event, seconds_between
 from ..model.settings import Settings
 from ..model.snapshots import Action, Run
 from ..model.stored import Details
-from ..plumbing.text import cause_of
 
 HINT_PATIENCE = timedelta(seconds=3)  # hints are stored a moment after their hook
+_OWN_TO_A_ROW = ("actor", "details", "cause", "example", "rows_written")
 
 
 @dataclass(frozen=True)
@@ -100,7 +101,7 @@ class Draft:
             if entry := (self.passes if base.is_run else self.attempts).get(base.attempt_id):
                 at = max(at, entry.last.event_time + timedelta(microseconds=1))
             change = (status, at)
-        unshared: dict[str, Any] = {"actor": None, "details": None, "cause": None, "context": {}}
+        unshared: dict[str, Any] = dict.fromkeys(_OWN_TO_A_ROW) | {"context": {}}
         event = replace(
             base,
             audit_id=ids.digest(base.attempt_id, phase, *change),
@@ -115,7 +116,9 @@ class Draft:
         event.duration_sec = seconds_between(event.started_at, event.ended_at)
         if event.error_type:
             event.cause = cause_of(event.error_type, event.error_message, event.context.get("site"))
-            event.details = (event.details or Details()) | {"cause": event.cause}
+            event.example = example_of(event.error_type, event.error_message)
+            named = Details(cause=event.cause, example=event.example)
+            event.details = (event.details or Details()) | named
         self._enter(event)
         self.added.append(event)
         return event

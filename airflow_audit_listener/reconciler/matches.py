@@ -5,6 +5,7 @@ from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
 from datetime import UTC, datetime, timedelta
 
+from ..causes.children import hides_a_child
 from ..model import ids
 from ..model.notes import Note
 from ..model.snapshots import Attempt, RunView
@@ -22,6 +23,18 @@ class Match:
 
     def note(self, kind: str) -> Note | None:
         return next((note for note in reversed(self.notes) if note.kind == kind), None)
+
+    @property
+    def hides_its_cause(self) -> bool:
+        """Its hand-over only says that a child failed, as the task could not read its own log."""
+        own = self.note("end")
+        return bool(own and hides_a_child(own.error_message))
+
+    @property
+    def account(self) -> Note | None:
+        """The note that best says how its process ended."""
+        own, logged = self.note("end"), self.note("log")
+        return logged if not own or (self.hides_its_cause and logged and logged.error_type) else own
 
     @property
     def ended_at(self) -> datetime:

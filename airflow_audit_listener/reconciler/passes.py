@@ -4,9 +4,9 @@ from dataclasses import replace
 from datetime import datetime
 
 from ..model import ids
-from ..model.events import END, OVERRIDE, START, Event, seconds_between
+from ..model.events import END, MAX_LINKS, OVERRIDE, START, Event, seconds_between
 from ..model.snapshots import Action, RunView
-from ..model.stored import Context
+from ..model.stored import Context, Details
 from . import blame, marks
 from .draft import HINT_PATIENCE, Draft
 
@@ -24,7 +24,8 @@ def begin(view: RunView, draft: Draft) -> None:
     draft.pass_id = pass_id
     if started_at and pass_id not in draft.passes and not draft.was_pruned(started_at):
         hooked, actor = bool(view.notes), blame.starter_of_run(view, is_first_pass=not known)
-        draft.add(_blank(view, draft), START, "RUNNING", started_at, hooked=hooked, actor=actor)
+        own = {"actor": actor, "details": _origin(view)}
+        draft.add(_blank(view, draft), START, "RUNNING", started_at, hooked=hooked, **own)
 
 
 def close_others(draft: Draft, status: str, at: datetime | None, keep: str | None = None) -> None:
@@ -69,6 +70,8 @@ def _add(view: RunView, draft: Draft, phase: str, at: datetime, verdict: blame.V
     run, base = view.run, _blank(view, draft)
     ended_at = run.ended_at or run.changed_at
     context = _root(base, draft) | {"sampled": run.trace.sampled}
+    caused_by = [(producer.trace_id, producer.span_id) for producer in view.producers()]
+    context["links"] = [*context["links"], *caused_by][:MAX_LINKS]
     if run.trace.sampled is not None and verdict in _SCHEDULERS_OWN:
         context["root"] = False  # Airflow's own tracing sends it, but not for a timeout or a mark
     if verdict.error_type and verdict != blame.TASK_FAILURE:
@@ -81,8 +84,14 @@ def _add(view: RunView, draft: Draft, phase: str, at: datetime, verdict: blame.V
         hooked=run.note_key in view.notes,
         ended_at=ended_at,
         context=context,
+        details=_origin(view),
         **verdict._asdict(),
     )
+
+
+def _origin(view: RunView) -> Details | None:
+    attempt_ids = [producer.attempt_id for producer in view.producers()]
+    return Details(caused_by=attempt_ids) if attempt_ids else None
 
 
 def _blank(view: RunView, draft: Draft) -> Event:

@@ -16,7 +16,7 @@ from ..host.tables import actions, attempts, dags, handovers, runs
 from ..journal import inbox, lease
 from ..model.notes import Note
 from ..model.snapshots import Attempt, Run, RunRef, RunView
-from . import reuse
+from . import producers, reuse
 from .compare import Comparison, compare
 from .draft import Look
 
@@ -85,4 +85,5 @@ def _view(
         actions=cache(partial(actions.read, db, run, found, since)),
         dag=cache(partial(dags.read, run.ref.dag_id)),
         first_pokes=cache(partial(attempts.first_pokes, db, run.ref)),
+        producers=cache(partial(producers.read, db, run)),
     )

@@ -47,7 +47,7 @@ REPORTS = {
     "failures": Report(
         "failures grouped by cause across DAGs, first and last seen",
         "failures DESC, last_seen DESC",
-        "cause failures dags latest_dag_id first_seen last_seen",
+        "example failures dags latest_dag_id first_seen last_seen",
     ),
     "windows": Report(
         "gaps, overlaps, windows processed twice, and lag behind the wall clock",
@@ -72,6 +72,15 @@ _SECONDS = {
 
 def thresholds(factor: float = FACTOR, previous: int = PREVIOUS) -> dict[str, float]:
     return {"factor": factor, "previous": previous, "fewest": min(previous, 3)}
+
+
+def errors(cause: str, example: str) -> dict[str, str]:
+    """SQL for these two columns. Up to format 0002, a cause has `#` for a gap, and no example."""
+    table = cause.partition(".")[0]
+    return {
+        "cause": f"REPLACE({cause}, '#', '…')",
+        "example": f"COALESCE({example}, NULLIF({table}.error_message, ''), {table}.error_type)",
+    }
 
 
 def sql_of(name: str, dialect: str, values: Mapping[str, object]) -> str:

@@ -12,13 +12,13 @@ from sqlalchemy.engine import Connection
 from ..host.database import UtcDateTime
 from ..journal import schema
 from ..model.events import now
-from .catalog import FACTOR, PREVIOUS, REPORTS, sql_of, thresholds
+from .catalog import FACTOR, PREVIOUS, REPORTS, errors, sql_of, thresholds
 
 HIDDEN = "(needs the right to read this DAG's logs)"
 _COLUMNS = (
     "attempt_id deployment dag_id task_id run_id map_index try_number phase status will_retry "
     "data_interval_start data_interval_end event_time started_at ended_at duration_sec queued_sec "
-    "run_delay_sec hostname pool queue trace_id actor"
+    "run_delay_sec hostname pool queue trace_id actor rows_written"
 )
 _EARLIER_SUCCESS_OF_T = (
     "j.dag_id = t.dag_id AND j.task_id = t.task_id AND j.map_index = t.map_index "
@@ -80,9 +80,9 @@ def run_report(
 def _sources(db: Connection, name: str, scope: Scope) -> dict[str, Any]:
     event, run = map(db.dialect.identifier_preparer.format_table, (schema.event, schema.run))
     columns = [f"j.{column}" for column in _COLUMNS.split()]
-    for column in ("cause", "error_type"):
-        hide = f"WHEN j.dag_id IN :hidden_dags AND j.{column} IS NOT NULL THEN :hidden_text"
-        shown = f"CASE {hide} ELSE j.{column} END" if scope.hide_errors_of else f"j.{column}"
+    for column, value in (errors("j.cause", "j.example") | {"error_type": "j.error_type"}).items():
+        hide = "WHEN j.dag_id IN :hidden_dags AND j.error_type IS NOT NULL THEN :hidden_text"
+        shown = f"CASE {hide} ELSE {value} END" if scope.hide_errors_of else value
         columns.append(f"{shown} AS {column}")
     rows = f"SELECT {', '.join(columns)} FROM {event} AS j"
 

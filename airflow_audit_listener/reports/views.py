@@ -1,7 +1,7 @@
 """The reports as Snowflake views."""
 
 from ..sinks.snowflake.tables import Table, Warehouse
-from .catalog import REPORTS, sql_of, thresholds
+from .catalog import REPORTS, errors, sql_of, thresholds
 
 
 def statements(warehouse: Warehouse) -> list[str]:
@@ -12,20 +12,32 @@ def statements(warehouse: Warehouse) -> list[str]:
         "now": "CURRENT_TIMESTAMP()",
         **thresholds(),
     }
+    named = errors("t.details:cause::VARCHAR", "t.details:example::VARCHAR")
     queries = {
-        events: _once_each(warehouse.attempts, ",\n    t.details:cause::VARCHAR AS cause"),
-        runs: _once_each(warehouse.runs, ""),
+        events: _once_each(warehouse.attempts, named),
+        runs: _once_each(warehouse.runs, {}),
     }
     for name in REPORTS:
         queries[warehouse.beside(f"pipeline_{name}")] = sql_of(name, "snowflake", values)
-    return [f"CREATE OR REPLACE VIEW {view} COPY GRANTS AS\n{sql}" for view, sql in queries.items()]
+    return [_view(name, sql) for name, sql in queries.items()]
 
 
-def _once_each(table: Table, more_columns: str) -> str:
-    columns = ",\n".join(f"    t.{name}" for name in table.all_columns)
+def costs(warehouse: Warehouse) -> str:
+    """Apart from the others, since it needs a grant of its own and the journal cannot answer it."""
+    sql = sql_of("costs", "snowflake", {"events": warehouse.beside("pipeline_audit_events")})
+    return _view(warehouse.beside("pipeline_costs"), sql)
+
+
+def _view(name: str, sql: str) -> str:
+    return f"CREATE OR REPLACE VIEW {name} COPY GRANTS AS\n{sql}"
+
+
+def _once_each(table: Table, computed: dict[str, str]) -> str:
+    stored = (f"t.{name}" for name in table.all_columns)
+    columns = ",\n    ".join([*stored, *(f"{sql} AS {name}" for name, sql in computed.items())])
     return (
         "-- One row per audit_id: Snowflake enforces no keys.\n"
-        f"SELECT\n{columns}{more_columns}\nFROM {table.name} AS t\n"
+        f"SELECT\n    {columns}\nFROM {table.name} AS t\n"
         "WHERE t.audit_id IS NOT NULL\n"
         "QUALIFY ROW_NUMBER() OVER (PARTITION BY t.audit_id ORDER BY t.loaded_at) = 1"
     )

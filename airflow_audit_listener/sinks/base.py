@@ -52,7 +52,7 @@ class Sink(ABC):
 
     @abstractmethod
     def check(self) -> str:
-        """Reach the real destination, and describe it."""
+        """Reach the real destination, and describe it. Raise a `Warning` if it works in part."""
 
     def send_due(self, *, hurried: bool) -> Receipt:
         """Do work that falls due with time, not with events."""

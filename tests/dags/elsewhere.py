@@ -1,6 +1,6 @@
 import getpass
 
-from kit import new_dag, task
+from kit import BashOperator, new_dag, task
 
 with new_dag("impersonated"):
 
@@ -9,3 +9,4 @@ with new_dag("impersonated"):
         raise PermissionError(f"running as {getpass.getuser()}")
 
     as_nobody()
+    BashOperator(task_id="in_bash", bash_command="no-such-tool", run_as_user="nobody")

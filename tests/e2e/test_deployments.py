@@ -12,6 +12,7 @@ from harness import oracle
 from airflow_audit_listener.demo.sandbox import free_port, is_listening, wait_until
 
 pytestmark = pytest.mark.deployment
+TASKS = ("files.by_alias", "files.by_hook", "on_snowflake.load")
 
 
 def assert_complete(site, *dag_ids):
@@ -120,25 +121,45 @@ def test_run_as_user(new_site):
         site.trigger("impersonated")
         assert_complete(site, "impersonated")
         assert site.end_of("impersonated", "as_nobody").error_message == "running as nobody"
+        assert site.end_of("impersonated", "in_bash").error_type == "ShellError"
 
 
 def test_beside_openlineage(new_site):
-    lineage = []
+    lineage, seen = [], []
 
     class Handler(BaseHTTPRequestHandler):
         def do_POST(self):
             event = json.loads(self.rfile.read(int(self.headers["Content-Length"])))
             lineage.append((event["job"]["name"], event["eventType"]))
+            touched = [one["name"] for one in event["inputs"] + event["outputs"]]
+            seen.append((*lineage[-1], touched, "sql" in event["job"].get("facets", {})))
             self.send_response(200)
             self.end_headers()
 
     with ThreadingHTTPServer(("127.0.0.1", 0), Handler) as server:
         threading.Thread(target=server.serve_forever, daemon=True).start()
         transport = json.dumps({"type": "http", "url": f"http://127.0.0.1:{server.server_port}"})
-        with new_site("simple", AIRFLOW__OPENLINEAGE__TRANSPORT=transport) as site:
+        with new_site("simple", "touches", AIRFLOW__OPENLINEAGE__TRANSPORT=transport) as site:
             site.up().trigger("good", "bad")
             assert_complete(site, "good", "bad")
             assert {event.source for event in site.events() if event.duration_sec} == {"listener"}
             assert len(site.mailbox.mails) == 1
             assert {("good.first", "COMPLETE"), ("bad.breaks", "FAIL")} <= set(lineage)
+
+            def what_it_sees(run_id):
+                seen.clear()
+                site.trigger("files", "on_snowflake", run_id=run_id)
+                ends = {("files", "COMPLETE"), ("on_snowflake", "COMPLETE")}
+                wait_until(lambda: ends <= {one[:2] for one in seen}, "both runs")
+                wait_until(lambda: sum(one[0] in TASKS for one in seen) == 6, "their tasks")
+                site.warehouse.query("DROP TABLE sales")
+                return sorted(one for one in seen if one[0] in TASKS)
+
+            beside_us = what_it_sees("on")
+            site.wait_for_runs("files", "on_snowflake")
+            assert site.end_of("on_snowflake", "load").rows_written == 3
+            site.kill("scheduler")
+            site.start_scheduler(AIRFLOW__AUDIT__ENABLED="False")
+            assert what_it_sees("off") == beside_us
+            assert f"{site.home}/touched.csv" in str(beside_us)
         server.shutdown()

@@ -38,6 +38,7 @@ def test_failures_from_a_time_off_have_their_exceptions_and_are_one_summary(site
     site.kill("scheduler")
     site.start_scheduler(**OFF)
     fail(site, "bad", "off1", "off2", "off3")
+    fail(site, "in_bash", "off")
     site.kill("scheduler")
     site.start_scheduler()
     ended_at = utc(site.sql("SELECT MAX(end_date) FROM dag_run")[0][0])
@@ -46,9 +47,10 @@ def test_failures_from_a_time_off_have_their_exceptions_and_are_one_summary(site
     site.audit("flush")
     ends = [e for e in site.events("bad") if e.task_id and e.phase == "END" and "off" in e.run_id]
     assert [end.cause for end in ends] == ["ValueError: it broke (kit.py:body)"] * 3
+    assert site.end_of("in_bash", "breaks").cause == "ShellError: no-such-tool: command not found"
     (mail,) = [mail for mail in site.mailbox.mails if mail.subject.startswith("[Airflow]")]
     assert mail.subject.startswith(
-        "[Airflow] 3 runs failed in 1 DAG while mail was held up - ValueE"
+        "[Airflow] 4 runs failed in 2 DAGs while mail was held up - ValueE"
     )
 
 

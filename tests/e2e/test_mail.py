@@ -206,6 +206,6 @@ def test_a_storm_is_rolled_up_and_a_custom_backend_carries_it(new_site):
             "auto-generated",
         )
         assert subject.startswith(
-            "[Airflow] 6 more runs failed in 6 DAGs - ValueError: warehouse node #"
+            "[Airflow] 6 more runs failed in 6 DAGs - ValueError: warehouse node "
         )
         assert site.mailbox.mails == []

@@ -1,7 +1,6 @@
 """Nothing is lost when a sink, the courier, the scheduler or the database fails."""
 
 import itertools
-from contextlib import suppress
 
 import psutil
 import pytest
@@ -40,15 +39,9 @@ def fail_a_run(site):
 
 
 def stop_gracefully(site, name):
-    courier, scheduler = site.courier(name), psutil.Process(site.processes[name].pid)
-    workers = set(scheduler.children()) - {courier}
-    scheduler.terminate()
-    wait_until(lambda: "Exiting gracefully" in (site.home / f"{name}.out").read_text(), "SIGTERM")
-    for worker in workers:  # LocalExecutor can tell too few of them to stop, and wait for ever
-        with suppress(psutil.NoSuchProcess):
-            worker.kill()
+    courier = site.courier(name)
+    site.stop_scheduler(name)
     wait_until(lambda: has_ended(courier), "the courier to end", 60)
-    site.kill(name)
 
 
 def sink(site, name):

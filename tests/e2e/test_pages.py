@@ -39,7 +39,7 @@ def test_a_denied_user_sees_nothing_of_that_dag(site):
     assert [get(site, route, "dana").status_code for route in ROUTES] == [200, 403, 403]
     assert "it broke" in get(site, "/", "alice").text
     overview = get(site, "/", "dana").text
-    assert "number # broke" in overview
+    assert "number 0 broke" in overview
     assert ("it broke" in overview, "dags/bad" in overview) == (False, False)
 
 

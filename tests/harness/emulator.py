@@ -101,6 +101,10 @@ class Emulator:
             self.merges.append(json.loads(statement)["sqlText"])
         if fault in _ERRORS and path == _ERRORS[fault][0]:
             answer = _error(*_ERRORS[fault][1:])
+        elif fault == "may not alter" and "ALTER TABLE" in statement:
+            answer = _error(
+                "003001", "Insufficient privileges to operate on table", sqlState="42501"
+            )
         elif is_merge and fault in _SICKNESSES:
             answer = _error(_SICKNESSES[fault], fault, sqlState="22000")
         elif is_merge and self.poison and self.poison in statement:

@@ -3,10 +3,10 @@
 from collections import defaultdict
 from datetime import UTC, datetime, timedelta
 
+from airflow_audit_listener.causes.names import cause_of, example_of
 from airflow_audit_listener.model import ids
 from airflow_audit_listener.model.events import Event
 from airflow_audit_listener.model.snapshots import RunRef
-from airflow_audit_listener.plumbing.text import cause_of
 
 T0 = datetime(2026, 3, 1, tzinfo=UTC)
 
@@ -42,7 +42,8 @@ def rows(dag_id, run_id, task_id, start, seconds=None, status="SUCCESS", error=N
             cause = cause_of(*error, None)
             shared = {"will_retry": False if task_id else None} | shared
             shared |= {"error_type": error[0], "error_message": error[1], "cause": cause}
-            shared["details"], status = {"cause": cause}, "FAILED"
+            named = {"cause": cause, "example": example_of(*error)}
+            shared, status = shared | named | {"details": named}, "FAILED"
         last = {"audit_id": ids.digest(attempt_id, "END"), "phase": "END", "status": status}
         made.append(Event(**shared, **last, event_time=end, ended_at=end, duration_sec=seconds))
     return made

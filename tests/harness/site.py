@@ -3,7 +3,7 @@
 import json
 import shutil
 from collections import defaultdict
-from contextlib import ExitStack
+from contextlib import ExitStack, suppress
 from datetime import UTC, datetime
 from pathlib import Path
 from urllib.parse import quote
@@ -27,6 +27,12 @@ PASSWORD = "loopback-only"
 def utc(value):
     time = datetime.fromisoformat(value) if isinstance(value, str) else value
     return time and (time if time.tzinfo else time.replace(tzinfo=UTC))
+
+
+def is_courier(process):
+    with suppress(psutil.Error):
+        return "airflow_audit_listener.courier.main" in process.cmdline()
+    return False
 
 
 class Site(Sandbox):
@@ -130,16 +136,18 @@ class Site(Sandbox):
         return json.loads(self.audit(*args, "--format", "json", check=False, **env).stdout)
 
     def courier(self, scheduler="scheduler"):
-        def find():
-            for child in psutil.Process(self.processes[scheduler].pid).children():
-                try:
-                    if "airflow_audit_listener.courier.main" in child.cmdline():
-                        return child
-                except psutil.NoSuchProcess:
-                    continue
-            return None
+        parent = psutil.Process(self.processes[scheduler].pid)
+        return wait_until(lambda: next(filter(is_courier, parent.children()), None), "a courier")
 
-        return wait_until(find, "a courier")
+    def stop_scheduler(self, name="scheduler"):
+        scheduler = psutil.Process(self.processes[name].pid)
+        workers = [one for one in scheduler.children() if not is_courier(one)]
+        scheduler.terminate()
+        wait_until(lambda: "Exiting gracefully" in (self.home / f"{name}.out").read_text(), "it")
+        for worker in workers:  # LocalExecutor can tell too few of them to stop, and wait for ever
+            with suppress(psutil.NoSuchProcess):
+                worker.kill()
+        self.processes.pop(name).wait(60)
 
     def start_courier(self, **env):
         self.start("courier", "airflow-audit", "courier", **env)

@@ -7,11 +7,14 @@ from pathlib import Path
 
 import pytest
 from harness.carrier import Carrier, read_health
+from harness.history import append, at
+from harness.history import rows as made_up
 from harness.oracle import assert_is_of_type
 from harness.site import as_data, utc
 from sqlalchemy import MetaData, select
 
 from airflow_audit_listener import journal
+from airflow_audit_listener.causes.names import cause_of
 from airflow_audit_listener.host.runtime import logs
 from airflow_audit_listener.journal import lease, migrate, schema
 from airflow_audit_listener.model.events import now
@@ -74,6 +77,22 @@ def test_every_stored_value_is_still_there(stored, empty_database):
     assert len(attempts) == len({event.attempt_id for event in events if event.task_id})
     assert read_health().journal_events == len(events)
     assert {Note.decode(row["body"]).kind for row in stored["journal"]["audit_inbox"]} == {"hint"}
+
+
+def test_its_causes_group_with_todays_and_show_a_real_example(stored, empty_database):
+    (old, *_) = [
+        e for e in stored["journal"]["audit_event"] if "number 0" in str(e["error_message"])
+    ]
+    (new,) = made_up("d", "r", "t", at(), 1, error=("ValueError", "number 5 broke"))[1:]
+    new.cause = cause_of("ValueError", new.error_message, old["context"]["site"])
+    append([new])
+    with empty_database.connect() as db:
+        found = list(run_report(db, "failures", Scope(since=at()))[1])
+    assert "#" in old["cause"]
+    assert [(row["dags"], row["example"][:7]) for row in found if row["cause"] == new.cause] == [
+        (2, "number ")
+    ]
+    assert "#" not in str(found)
 
 
 def test_its_json_has_the_declared_types(stored):

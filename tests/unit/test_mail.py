@@ -270,7 +270,9 @@ def test_a_backlog_is_one_summary_for_each_recipient(term, mailbox, read_logs, l
 @pytest.mark.parametrize(("dags", "causes"), [(3, 1), (5000, 1), (5000, 5000)])
 def test_a_summary_of_any_size_fits_and_counts_every_run(dags, causes):
     lines = [
-        digest.Line("airflow", f"dag_{n % dags}", f"run_{n}", f"Error {n % causes}", 1, "", at(n))
+        digest.Line(
+            "airflow", f"dag_{n % dags}", f"run_{n}", *[f"Error {n % causes}"] * 2, 1, "", at(n)
+        )
         for n in range(5000)
     ]
     letter = render.roll_up_letter(PEOPLE[0], lines, is_late=True)
@@ -298,7 +300,7 @@ def test_a_bad_address_in_email_to_costs_no_one_a_mail(term, carrier, mailbox):
 def test_a_subject_cannot_smuggle_headers_or_encoded_words(sink, mailbox):
     sink.deliver(append([failure("d", "t", "x\nBcc: e@example.com =?utf-8?q?=0A?="), run_end("d")]))
     sink.send_due(hurried=False)
-    assert mailbox.mails[0].subject.endswith("Error: x Bcc: e@example.com = ?utf-8?q?=0A?=")
+    assert mailbox.mails[0].subject.endswith("Error: x Bcc: … = ?utf-8?q?=0A?=")
 
 
 @pytest.mark.parametrize("way", ["connection", "config"])

@@ -137,8 +137,19 @@ def test_flaky(ask):
 
 def test_failures(ask):
     assert ask(
-        "failures", "cause failures final_failures dags latest_task_id first_seen last_seen"
-    ) == [("Timeout: no answer from node #", 3, 1, 2, "fetch", at(5, day=8), at(75, day=8))]
+        "failures", "cause example failures final_failures dags latest_task_id first_seen last_seen"
+    ) == [
+        (
+            "Timeout: no answer from node …",
+            "Timeout: no answer from node 9",
+            3,
+            1,
+            2,
+            "fetch",
+            at(5, day=8),
+            at(75, day=8),
+        )
+    ]
     assert ask("failures", "failures", hide_errors_of=["other"]) == [(2,), (1,)]
     assert ask("failures", dags=[]) == []
 

@@ -35,7 +35,10 @@ def landed(warehouse):
 
 @pytest.mark.parametrize(
     ("name", "statements"),
-    [("tables.sql", Warehouse.statements), ("views.sql", views.statements)],
+    [
+        ("tables.sql", Warehouse.statements),
+        ("views.sql", lambda warehouse: [*views.statements(warehouse), views.costs(warehouse)]),
+    ],
 )
 def test_the_sql_folder_is_current(name, statements):
     expected = "\n".join(
@@ -193,3 +196,13 @@ def test_login_with_an_encrypted_key_pair(warehouse, monkeypatch, tmp_path):
     assert sink.check().startswith("can write")
     assert type(sink._connection.auth_class).__name__ == "AuthByKeyPair"
     sink.close()
+
+
+def test_rows_keep_flowing_if_the_role_may_not_add_a_new_column(term, warehouse, emulator):
+    SnowflakeSink(SNOWFLAKE).prepare_tables()
+    warehouse.query("ALTER TABLE ops.pipeline_audit_log DROP COLUMN rows_written")
+    emulator.fault, carrier = "may not alter", Carrier("snowflake", term, SNOWFLAKE)
+    append(attempts(1, rows_written=5))
+    assert (carrier.round().condition, landed(warehouse)) == ("ok", 2)
+    with pytest.raises(Warning, match="ADD COLUMN IF NOT EXISTS rows_written"):
+        SnowflakeSink(SNOWFLAKE).check()

@@ -17,7 +17,7 @@ from airflow_audit_listener.capture.values import Reader
 from airflow_audit_listener.host import secrets
 from airflow_audit_listener.host.secrets import DROPPED, redact
 from airflow_audit_listener.model.notes import MAX_BYTES, Note
-from airflow_audit_listener.plumbing.text import cause_of, fit, one_line, without_split_words
+from airflow_audit_listener.plumbing.text import fit, one_line, without_split_words
 
 SECRET = "§ecret-§§§-value-§"
 PHRASE = "§orrect horse\n§attery"
@@ -179,12 +179,3 @@ def test_a_forged_hand_over_is_refused_or_storable(field, value):
             b"\\u0000" not in json.dumps(vars(note), allow_nan=False, ensure_ascii=False).encode()
         )
         assert all(isinstance(text, str | None) for text in (note.error_type, note.error_message))
-
-
-def test_one_outage_is_one_cause():
-    messages = [
-        "query 01b2c3d4-0000-4e5f-8a9b-0c1d2e3f4a5b on 10.0.0.7:443 took 30.5 s (req 9fa3c1d)",
-        "query ffb2c3d4-aaaa-4e5f-8a9b-0c1d2e3f4a5c on 10.0.3.21:443 took 2 s (req 00e41b7)",
-    ]
-    assert len({cause_of("Error", message, "a.py:f") for message in messages}) == 1
-    assert cause_of("Error", "disk full", "a.py:f") != cause_of("Error", "disk full", "b.py:f")

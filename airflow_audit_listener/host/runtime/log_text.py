@@ -6,22 +6,23 @@ from collections import deque
 from collections.abc import Iterable, Iterator
 from typing import Any
 
+from ...causes.children import hides_a_child
+from ...causes.raised import Raised, wrapped
+from ...causes.tracebacks import last_chain
 from ...plumbing.text import without_split_words
 from ..config import AIRFLOW
 from ..secrets import redact
+from . import child_output
+from .child_output import FAILED, Record
 from .logs import LINES, Tail
-from .tracebacks import Frame, Raised, error_fields
+from .tracebacks import error_fields
 
 _LINE_BYTES = 400
-_TEXT_BYTES = 256_000
-_FAILED = "Task failed with exception"
+_RECORDS = 2000
 _NO_LOG = Tail(missing="Airflow found none; the worker may be gone, or its upload late")
 
 # Airflow 2 logs plain text.
-_TRACEBACKS = re.compile(rf"{_FAILED}\n(Traceback .*?)(?=^\[\d{{4}}-|\Z)", re.DOTALL | re.MULTILINE)
-_NEXT_TRACEBACK = re.compile(r"(?:\n+(?:The above exc|During hand).*\n+)?Traceback \(most .*\n")
-_FRAME = re.compile(r'^  File "(.+)", line (\d+), in (.+)\n(?:    (.+)\n)?', re.MULTILINE)
-_RAISED = re.compile(r"^(?:[\w.<>]+\.)?(\w+)(?:: (.*)|$)", re.DOTALL | re.MULTILINE)
+_TRACEBACKS = re.compile(rf"{FAILED}\n(.*?)(?=^\[\d{{4}}-|\Z)", re.DOTALL | re.MULTILINE)
 _RETURN_CODE = re.compile(r" - Task exited with return code (-?\d+)")
 
 
@@ -31,11 +32,15 @@ class _Ending:
     def __init__(self) -> None:
         self.chain: list[Raised] = []
         self.exit_code: int | None = None
+        self.records: deque[Record] = deque(maxlen=_RECORDS)
 
     def fields(self) -> dict[str, Any]:
         if self.chain:
             whole = [one._replace(message=without_split_words(one.message)) for one in self.chain]
-            return error_fields(whole)
+            if not hides_a_child(wrapper := wrapped(whole)[-1].message):
+                return error_fields(whole)
+            records = (Record(source, without_split_words(text)) for source, text in self.records)
+            return error_fields(whole, child_output.cause_in(records, wrapper))
         if not self.exit_code:
             return {}
         if self.exit_code > 0:
@@ -61,12 +66,13 @@ def _entries(entries: Iterable[Any], ending: _Ending) -> Iterator[str]:
         if getattr(entry, "logger", None) == "py.warnings":  # repeated for every task in the file
             continue
         event, errors = str(entry.event), getattr(entry, "error_detail", None) or ()
+        ending.records.append(child_output.record_of(dict(entry)))
         stamp = f"{entry.timestamp:%H:%M:%S} " if entry.timestamp else ""
         yield from f"{stamp}{event}".splitlines()
         for error in errors[:1]:
             yield f"{error.get('exc_type')}: {error.get('exc_value')}"
-        if event == _FAILED:
-            ending.chain = list(map(_raised, errors))
+        if event == FAILED:
+            ending.chain = list(child_output.chain_of(errors))
         elif event == "Task exited":
             ending.chain = [Raised("SystemExit", str(getattr(entry, "exit_code", "")), ())]
         elif event.startswith("Process terminated by signal"):
@@ -75,24 +81,18 @@ def _entries(entries: Iterable[Any], ending: _Ending) -> Iterator[str]:
             ending.exit_code = getattr(entry, "exit_code", None)
 
 
-def _raised(error: dict[str, Any]) -> Raised:
-    frames = [Frame(*map(frame.get, Frame._fields)) for frame in error.get("frames", ())]
-    return Raised(str(error.get("exc_type")), str(error.get("exc_value")), frames)
-
-
 def _text(chunks: Any, ending: _Ending) -> Iterator[str]:
     for _host, whole in chunks[0]:
-        text = whole[-_TEXT_BYTES:]
+        text = whole[-child_output.TAIL_BYTES :]
         for chain in _TRACEBACKS.findall(text)[-1:]:
-            ending.chain = [
-                Raised(found[1], (found[2] or "").strip(), [*map(Frame._make, _FRAME.findall(one))])
-                for one in reversed(_NEXT_TRACEBACK.split(chain))
-                if (found := _RAISED.search(one))
-            ]
+            ending.chain = last_chain(chain.splitlines())[1]
+        ending.records += child_output.plain_records(text)
         for code in _RETURN_CODE.findall(text)[-1:]:
             ending.exit_code = int(code)
-        # Indented lines are tracebacks, which would fill the tail. The mail has its own.
-        yield from (line for line in text.splitlines() if not line.startswith("  "))
+        # Of an exception Airflow 2 masks only the arguments. The mail has its own traceback.
+        before, failed, after = text.rpartition(FAILED)
+        lines = (before + failed or after).splitlines()
+        yield from (line for line in lines if not line.startswith("  "))
 
 
 def _without_sources(lines: Iterable[str]) -> Iterator[str]:

@@ -1,14 +1,18 @@
 """Operators as a DAG file builds them: muting, `end_from_trigger`, and what they touched."""
 
+import re
 from typing import Any
 
 from ...model.addresses import parse_addresses
 from ...model.notes import MAX_RECIPIENTS
 from ..config import AIRFLOW, flag, multi_team
 from ..keys import MUTED
+from ..secrets import is_sensitive
+from .lineage import behind_aliases
 
 _LEFT_ON = "audit_mail_left_on"
 _HIDDEN = "_audit_end_from_trigger"
+_TARGET = re.compile(r"external|path|key$|prefix|bucket|object|blob|endpoint|table|queue|topic")
 
 
 def hide_end_from_trigger(dag: Any) -> None:
@@ -98,17 +102,21 @@ def _set(task: Any, name: str, value: bool) -> None:
         setattr(task, name, value)
 
 
-def assets(task: Any) -> dict[str, Any]:
-    found = {name: getattr(task, name, None) for name in ("inlets", "outlets")}
+def assets(task: Any, read: list[Any], written: list[Any]) -> dict[str, list[Any]]:
+    """Those that it declares, and those that its hooks touched."""
+    inlets, outlets = (list(getattr(task, name, None) or ()) for name in ("inlets", "outlets"))
+    plain = [one for one in outlets if not type(one).__name__.endswith("Alias")]
+    resolved = behind_aliases() if len(plain) < len(outlets) else []
+    found = {"inlets": inlets + read, "outlets": plain + resolved + written}
     return {name: listed for name, listed in found.items() if listed}
 
 
-def asset_names(listed: Any) -> list[str]:
+def asset_names(listed: list[Any]) -> list[str]:
     def name(asset: Any) -> str:
         names = (getattr(asset, attribute, None) for attribute in ("uri", "url", "name"))
         return str(next(filter(None, names), type(asset).__name__))
 
-    return list(map(name, listed))
+    return list(dict.fromkeys(one if isinstance(one, str) else name(one) for one in listed))
 
 
 def query_ids(task: Any) -> list[str]:
@@ -117,3 +125,14 @@ def query_ids(task: Any) -> list[str]:
     found = (held.get("query_ids") for held in (own, getattr(own.get("_hook"), "__dict__", {})))
     listed = (one for ids in found if isinstance(ids, list) for one in ids)
     return list(dict.fromkeys(one for one in listed if isinstance(one, str)))
+
+
+def is_sensor(task: Any) -> bool:
+    return "poke_interval" in vars(task)
+
+
+def awaited(sensor: Any) -> list[object]:
+    """The names and addresses among its arguments. Never SQL, parameters or a callable's own."""
+    names = [*filter(_TARGET.search, sensor.template_fields), "http_conn_id"]
+    values = (vars(sensor).get(name) for name in names if not is_sensitive(name))
+    return [value for value in values if value and isinstance(value, str | list | tuple)]

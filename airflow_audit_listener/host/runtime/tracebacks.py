@@ -2,40 +2,28 @@
 
 from collections.abc import Sequence
 from itertools import dropwhile
-from pathlib import PurePath
-from typing import Any, NamedTuple
+from typing import Any
 
+from ...causes.raised import Raised, root_of, wrapped
 from ...model.notes import MAX_MESSAGE, MAX_TRACEBACK
 from ...plumbing.text import CUT
 from ..config import PACKAGE_FOLDER
 from ..secrets import redact
 
-FRAMES = 15
-CHAIN = 4
+_FRAMES = 15
+_CHAIN = 4
 
 
-class Frame(NamedTuple):
-    filename: str
-    lineno: int | None
-    name: str
-    line: str | None
-
-
-class Raised(NamedTuple):
-    type_name: str
-    message: str
-    frames: Sequence[Frame]
-
-
-def error_fields(chain: Sequence[Raised]) -> dict[str, Any]:
-    """The fields of a note. The chain begins with what was raised last."""
-    last = chain[0]
-    sites = (f"{PurePath(frame.filename).name}:{frame.name}" for frame in last.frames[-1:])
+def error_fields(chain: Sequence[Raised], beneath: Sequence[Raised] = ()) -> dict[str, Any]:
+    """The fields of a note. `beneath` is a truer account than the chain's, such as a child's."""
+    root = root_of(beneath or chain)
+    layers = [*wrapped(chain), *wrapped(beneath)] if beneath else wrapped(chain)
+    shown = [*layers[:-1][: _CHAIN - 1], layers[-1], *(() if beneath else chain[len(layers) :])]
     return {
-        "error_type": redact(last.type_name, 250),
-        "error_message": redact(last.message, MAX_MESSAGE),
-        "error_site": next((redact(site, 250) for site in sites), None),
-        "traceback": _traceback(chain[:CHAIN]),
+        "error_type": redact(root.type_name, 250),
+        "error_message": redact(root.message, MAX_MESSAGE),
+        "error_site": root.site and redact(root.site, 250),
+        "traceback": _traceback(shown[:_CHAIN]),
     }
 
 
@@ -50,7 +38,7 @@ def _traceback(chain: Sequence[Raised]) -> str:
 
 
 def _one_traceback(raised: Raised) -> str:
-    frames = raised.frames[-FRAMES:]
+    frames = raised.frames[-_FRAMES:]
     # The way in through Airflow is the same in every traceback, and carets wrap badly on a phone.
     own = list(dropwhile(lambda frame: frame.filename.startswith(PACKAGE_FOLDER), frames))
     stack = "".join(
@@ -59,4 +47,5 @@ def _one_traceback(raised: Raised) -> str:
         for frame in own or frames[-3:]
     )
     ending = redact(f"{raised.type_name}: {raised.message}")
-    return f"Traceback (most recent call last):\n{redact(stack, MAX_TRACEBACK)}{ending}"
+    heading = "Traceback (most recent call last):\n" if stack else ""
+    return heading + redact(stack, MAX_TRACEBACK) + ending

@@ -42,17 +42,20 @@ def _load(dag_id: str, dag_hash: str) -> DagVersion:
     defaults = document.get("client_defaults", {}).get("tasks", {})
     muted = set(_plain(dag.get("default_args", {})).get(MUTED, ()))
     upstream = defaultdict(list)
-    recipients = {}
+    recipients, triggers = {}, {}
     for entry in dag["tasks"]:
         task = defaults | _plain(entry) | _plain(entry).get("partial_kwargs", {})
         for downstream in task.get("downstream_task_ids", ()):
             upstream[downstream].append(task["task_id"])
+        if isinstance(named := task.get("trigger_dag_id"), str) and "{" not in named:
+            triggers[task["task_id"]] = named
         unmuted = task.get("email_on_failure", True) and not multi_team()
         if task["task_id"] in muted or unmuted:
             recipients[task["task_id"]] = parse_addresses(_plain(task.get("email")))
     groups: dict[str, list[str]] = {}
     _add_groups(dag.get("task_group") or dag.get("_task_group") or {}, groups)
-    return DagVersion(dict(upstream), recipients, _plain(dag.get("dagrun_timeout")), groups)
+    timeout_sec = _plain(dag.get("dagrun_timeout"))
+    return DagVersion(dict(upstream), recipients, timeout_sec, groups, triggers)
 
 
 def _add_groups(group: dict[str, Any], groups: dict[str, list[str]]) -> list[str]:

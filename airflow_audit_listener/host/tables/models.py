@@ -46,8 +46,10 @@ variable = _table("variable", "Variable", "id key val is_encrypted")
 event_log = _table("log", "Log", "dttm event dag_id run_id task_id map_index try_number extra")
 reschedule = _table("taskreschedule", "TaskReschedule", "start_date")
 serialized_dag = _table("serialized_dag", "SerializedDagModel", "data data_compressed dag_hash")
+_asset = "asset" if AIRFLOW.has_renamed_columns else "dataset"
+asset_event = _table(_asset, f"{_asset.title()}Event", "source_task_id source_map_index timestamp")
+consumed_event = import_module(f"airflow.models.{_asset}").association_table
 history: Any = None
-xcom: Any = None
 if AIRFLOW.has_one_table_of_tries:
     _needed = f"{ATTEMPT_COLUMNS} id working_set region_id region_index"
     task_instance = _table("taskinstance", "TaskInstance", _needed)
@@ -56,5 +58,5 @@ if AIRFLOW.has_one_table_of_tries:
 else:
     task_instance = _table("taskinstance", "TaskInstance", ATTEMPT_COLUMNS)
     history = _table("taskinstancehistory", "TaskInstanceHistory", ATTEMPT_COLUMNS)
-    if AIRFLOW.has_task_sdk:
-        xcom = _table("xcom", "XComModel", "dag_id run_id task_id map_index key value")
+    _model = "XComModel" if AIRFLOW.has_task_sdk else "BaseXCom"
+    xcom = _table("xcom", _model, "dag_id run_id task_id map_index key value")

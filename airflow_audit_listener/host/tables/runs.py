@@ -44,6 +44,7 @@ _RUN = select(
     *(dag_run.c[name] for name in RUN_COLUMNS.split()),
     _LOGICAL_DATE.label("logical_date"),
     *optional(dag_run, "partition_key triggering_user_name context_carrier created_dag_version_id"),
+    *optional(dag_run, "triggered_by"),
 )
 
 
@@ -119,11 +120,18 @@ def read(db: Connection, ref: RunRef) -> Run | None:
         ended_at=row.end_date,
         changed_at=row.updated_at or row.end_date or now(),
         triggered_by=row.triggering_user_name,
+        may_be_from_operator=_may_be_from_operator(row),
         trace=trace or traces.derived(ref.dag_id, ref.run_id, row.start_date),
         note_keys={s: keys.of_run(row.id, row.clear_number, s) for s in {row.state, *_ENDINGS}},
         id_may_be_reused=not AIRFLOW.has_attempt_ids and db.dialect.name == "sqlite",
         dag_version_id=row.created_dag_version_id and str(row.created_dag_version_id),
     )
+
+
+def _may_be_from_operator(row: Any) -> bool:
+    if AIRFLOW.says_what_triggered:
+        return getattr(row.triggered_by, "name", None) == "OPERATOR"
+    return bool(row.run_type == "manual")
 
 
 def _refs(db: Connection, query: Any) -> set[RunRef]:

@@ -10,6 +10,7 @@ from sqlalchemy import func, select
 from sqlalchemy.engine import Connection
 
 from ... import journal
+from ...causes.names import example_of
 from ...host.runtime.logs import Tail
 from ...journal.mails import Mail
 from ...journal.schema import event as events
@@ -52,9 +53,9 @@ class Digest:
 
     @property
     def line(self) -> "Line":
-        run, cause = self.run, self.leading.cause or ""
-        names = (run.deployment, run.dag_id, run.run_id)
-        return Line(*names, cause, self.failed_tasks, run.audit_id, run.event_time)
+        run, leading = self.run, self.leading
+        names = (run.deployment, run.dag_id, run.run_id, leading.cause or "", example(leading))
+        return Line(*names, self.failed_tasks, run.audit_id, run.event_time)
 
     @property
     def failed_tasks(self) -> int:
@@ -68,9 +69,14 @@ class Line(NamedTuple):
     dag_id: str
     run_id: str
     cause: str
+    example: str
     failed_tasks: int
     audit_id: str
     event_time: datetime
+
+
+def example(failure: Event) -> str:
+    return example_of(failure.error_type or "", failure.error_message)
 
 
 def group_by_cause(failures: Iterable[Event]) -> list[CauseGroup]:

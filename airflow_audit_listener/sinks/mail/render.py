@@ -14,7 +14,7 @@ from ...journal.mails import Mail
 from ...model import ids
 from ...model.events import Event
 from ...plumbing.text import fit, one_line, span_of_time
-from .digest import MAX_CAUSES, Digest, Line
+from .digest import MAX_CAUSES, Digest, Line, example
 
 MAX_BYTES = 56_000  # both parts together; as base64 with headers that stays under 80 KB
 
@@ -111,7 +111,7 @@ def run_letter(digest: Digest, follows: Mail | None) -> Letter:
             break
     leading = digest.leading
     what = f"{_count(digest.failed_tasks, 'task')} failed" if digest.failed_tasks else "run failed"
-    error = ": ".join(filter(None, (leading.error_type, one_line(leading.error_message or "", 70))))
+    error = one_line(example(leading), 100)
     subject = f"[Airflow] {one_line(run.dag_id, 70)} {one_line(_window(run), 50)}: {what} - {error}"
     # The id changes only if the content does, so a repeat is known for one and news is not.
     last = max((f for cause in digest.causes for f in cause.failures), key=lambda f: f.seq)
@@ -131,7 +131,8 @@ def roll_up_letter(to: str, lines: Sequence[Line], *, is_late: bool) -> Letter:
     causes: dict[str, dict[str, list[Line]]] = defaultdict(lambda: defaultdict(list))
     for line in lines:
         causes[line.cause][line.dag_id].append(line)
-    groups = [(cause, sum(map(len, dags.values())), dags) for cause, dags in causes.items()]
+    examples = {line.cause: line.example for line in lines}
+    groups = [(examples[key], sum(map(len, dags.values())), dags) for key, dags in causes.items()]
     groups.sort(key=lambda group: -group[1])
     times = [line.event_time for line in lines]
     values = {"groups": groups, "runs": len(lines), "is_late": is_late, "since": min(times)}

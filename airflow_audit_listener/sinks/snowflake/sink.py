@@ -1,6 +1,7 @@
 """Rows to Snowflake, by an insert-only MERGE that is harmless to repeat."""
 
 import json
+import logging
 import re
 from collections import defaultdict
 from collections.abc import Sequence
@@ -20,8 +21,11 @@ from ...plumbing.deadline import within
 from ..base import Receipt, Refused, Sink, sift
 from .tables import Table, Warehouse
 
+log = logging.getLogger(__name__)
+
 _MAX_BYTES = 800_000  # Snowflake cannot retry a statement of over 1 MB
-_MISSING_OBJECT = (2003, 2043)
+_MISSING_OBJECT = (2003, 2043)  # or one that the role may not see
+DENIED = (*_MISSING_OBJECT, 3001)
 _DATA_ERRORS = range(100_000, 101_000)  # SQLSTATE 22000 also stands for spent credits or grants
 # The bound spares MERGE a scan of all history. It has slack because a backfill can see a later
 # start time than the courier did: Airflow resets it on each poke of a sensor.
@@ -52,6 +56,7 @@ class SnowflakeSink(Sink):
         self._conn_id = settings.snowflake_conn_id
         self._connection: Any = None
         self._merges: dict[str, str] = {}  # by table, once it is prepared
+        self._owed: list[str] = []  # statements that the tables' owner has to run
         self.warehouse = Warehouse(settings.snowflake_table)
         self._tables = (self.warehouse.attempts, self.warehouse.runs)
         self.flush_interval = settings.snowflake_flush_interval
@@ -79,6 +84,8 @@ class SnowflakeSink(Sink):
         self.prepare_tables()
         for merge in self._merges.values():
             self.execute(merge, "[]", now().isoformat())
+        if self._owed:
+            raise Warning(f"Rows lack columns until their owner runs: {'; '.join(self._owed)};")
         return f"can write to {self.warehouse.table_name} through connection {self._conn_id}"
 
     def statuses(self, events: Sequence[Event]) -> dict[int, list[str]]:
@@ -96,6 +103,7 @@ class SnowflakeSink(Sink):
 
     def prepare_tables(self) -> None:
         """Changes only what is missing, so a role with no CREATE right works on ready tables."""
+        self._owed = []
         self._merges = {table.name: table.merge(self._prepare(table)) for table in self._tables}
 
     def execute(self, statement: str, *values: str) -> list[Any]:
@@ -120,9 +128,21 @@ class SnowflakeSink(Sink):
         # A type can come with a collation, which a cast does not take.
         types = {name.lower(): re.split(r"\s+(?![^(]*\))", kind)[0] for name, kind, *_ in described}
         for name in table.all_columns:
-            if name not in types:
-                self.execute(table.add_column(name))
-        return table.all_columns | types
+            if name not in types and self._add_column(table, name):
+                types[name] = table.all_columns[name]
+        return types
+
+    def _add_column(self, table: Table, name: str) -> bool:
+        """An upgrade does not stop the rows of a role that may only insert."""
+        try:
+            self.execute(statement := table.add_column(name))
+        except Exception as error:
+            if getattr(error, "errno", None) not in DENIED or name not in table.later_columns:
+                raise
+            log.warning("Rows lack a column until the table's owner runs: %s", statement)
+            self._owed.append(statement)
+            return False
+        return True
 
     def _create(self, table: Table) -> None:
         try:

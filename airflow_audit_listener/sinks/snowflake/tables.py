@@ -27,6 +27,7 @@ def _columns(table: str) -> dict[str, str]:
 class Table:
     name: str
     columns: dict[str, str]  # those that come from the event
+    later_columns: tuple[str, ...]  # not in the first release, so a table may be without
 
     @property
     def all_columns(self) -> dict[str, str]:
@@ -54,6 +55,7 @@ class Table:
         values = {
             name: f"f.value:{name}{_CASTS.get(kind, f'::{kind}')}"
             for name, kind in self.columns.items()
+            if name in types
         }
         values["loaded_at"] = "CURRENT_TIMESTAMP()"
         typed = (f"CAST({value} AS {types[name]}) AS {name}" for name, value in values.items())
@@ -83,8 +85,8 @@ class Warehouse:
 
     @property
     def attempts(self) -> Table:
-        return Table(self.table_name, _columns("attempts"))
+        return Table(self.table_name, _columns("attempts"), ("rows_written",))
 
     @property
     def runs(self) -> Table:
-        return Table(self.beside("pipeline_run_log"), _columns("runs"))
+        return Table(self.beside("pipeline_run_log"), _columns("runs"), ("details",))

@@ -36,7 +36,7 @@ def _nearest_upstream(
                     frontier.append(upstream)
 
 
-class Lineage:
+class Ancestry:
     """Use it once every START is in the draft."""
 
     def __init__(self, view: RunView, draft: Draft, matches: Sequence[Match]) -> None:

@@ -1,0 +1,79 @@
+"""What Airflow's tables say of how one DAG started another."""
+
+import json
+from collections.abc import Sequence
+from contextlib import suppress
+from datetime import datetime
+from typing import NamedTuple
+from uuid import UUID
+
+from sqlalchemy import select
+from sqlalchemy.engine import Connection
+
+from ...model.events import Event
+from ...model.snapshots import Run
+from ...plumbing.batching import batches
+from ..config import AIRFLOW
+from . import dags
+from .models import asset_event, consumed_event, xcom
+
+_AT_ONCE = 1000
+
+
+class Source(NamedTuple):
+    dag_id: str
+    run_id: str
+    task_id: str
+    map_index: int
+    at: datetime
+
+
+def asset_sources(db: Connection, run: Run, limit: int) -> list[Source]:
+    """The tasks whose asset events the run consumed, the latest first."""
+    place = (asset_event.c[f"source_{name}"] for name in Source._fields[:4])
+    query = select(*place, asset_event.c.timestamp).where(
+        consumed_event.c.dag_run_id == run.ref.id,
+        consumed_event.c.event_id == asset_event.c.id,
+        asset_event.c.source_task_id.is_not(None),
+    )
+    rows = db.execute(query.order_by(asset_event.c.id.desc()).limit(limit))
+    return [Source(*row) for row in rows]
+
+
+def triggerer(db: Connection, run: Run, starts: Sequence[Event]) -> Event | None:
+    """The one of these attempts that triggered the run. Its XCom names the run, but not the DAG."""
+    found = [
+        (start, at)
+        for batch in batches(starts, _AT_ONCE)
+        for start, at in _naming(db, run.ref.run_id, batch)
+        if dags.read(start.dag_id, None).triggers.get(str(start.task_id)) in (None, run.ref.dag_id)
+    ]
+    created_at = run.queued_at or run.changed_at
+    return min(found, key=lambda one: abs(one[1] - created_at))[0] if found else None
+
+
+def _naming(db: Connection, run_id: str, starts: Sequence[Event]) -> list[tuple[Event, datetime]]:
+    by_place: dict[tuple[object, ...], Event]
+    if AIRFLOW.has_one_table_of_tries:
+        names = ["task_instance_id"]
+        by_place = {(UUID(one.airflow_id),): one for one in starts if one.airflow_id}
+    else:
+        names = ["dag_id", "task_id", "run_id", "map_index"]
+        by_place = {tuple(getattr(one, name) for name in names): one for one in starts}
+    columns = [xcom.c[name] for name in names]
+    query = select(xcom.c.value, xcom.c.timestamp, *columns).where(
+        xcom.c.key == "trigger_run_id",
+        *(column.in_({place[n] for place in by_place}) for n, column in enumerate(columns)),
+    )
+    return [
+        (by_place[tuple(place)], at)
+        for value, at, *place in db.execute(query)
+        if tuple(place) in by_place and run_id in (value, _decoded(value))
+    ]
+
+
+def _decoded(value: str | bytes) -> object:
+    """Some versions encode it once more."""
+    with suppress(ValueError, TypeError):
+        return json.loads(value)
+    return None
