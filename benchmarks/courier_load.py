@@ -8,7 +8,7 @@ from harness.site import utc
 from task_cost import read_probe
 
 from airflow_audit_listener.demo.sandbox import wait_until
-from airflow_audit_listener.host.runtime.handover import KEY_PREFIX
+from airflow_audit_listener.host.keys import HANDOVER
 from airflow_audit_listener.model.notes import Note
 
 LAG = """
@@ -83,7 +83,7 @@ def one_huge_run(new_site):
         f"UPDATE task_instance SET state = 'running', pid = 1, start_date = now(), updated_at = now() WHERE {of_batch} + 1",
         f"UPDATE task_instance SET state = 'success', end_date = now(), updated_at = now() WHERE {of_batch}",
         f"""INSERT INTO xcom_v2 (id, task_instance_id, key, value, timestamp)
-            SELECT id, id, '{KEY_PREFIX}1-' || id, to_jsonb(CAST(:note AS text)), now() FROM task_instance WHERE {of_batch}""",
+            SELECT id, id, '{HANDOVER}1-' || id, to_jsonb(CAST(:note AS text)), now() FROM task_instance WHERE {of_batch}""",
     )
     with new_site() as site:
         site.prepare()

@@ -51,7 +51,7 @@ FILL_DAGS = """
 TIME_REPORTS = """
 import time
 from datetime import timedelta
-from airflow_audit_listener.events import now
+from airflow_audit_listener.model.events import now
 from airflow_audit_listener.host.database import engine
 from airflow_audit_listener.reports.catalog import REPORTS
 from airflow_audit_listener.reports.query import Scope, run_report

@@ -18,6 +18,7 @@ from harness.site import Site
 
 BENCHMARKS = {
     "tasks": task_cost.per_attempt,
+    "statements": task_cost.statements,
     "span": task_cost.own_span,
     "parse": task_cost.parse_time,
     "makespan": task_cost.makespan,

@@ -5,6 +5,7 @@ import sys
 import threading
 from collections import defaultdict
 from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
+from itertools import product
 from pathlib import Path
 from statistics import median
 
@@ -75,17 +76,21 @@ def run_with(site, dag_id, run_id, **env):
     cpu = {
         name: round(used - cpu_before[name], 1) for name, used in cpu_seconds(site, audited).items()
     }
-    site.processes["scheduler"].terminate()
-    site.processes["scheduler"].wait()
+    site.stop_scheduler()
     if audited:
         site.sql("UPDATE audit_lease SET holder = NULL")
     return round(taken.total_seconds(), 1), cpu
 
 
-def per_attempt(new_site):
+def with_openlineage():
     lineage = ThreadingHTTPServer(("127.0.0.1", 0), LineageReceiver)
     threading.Thread(target=lineage.serve_forever, daemon=True).start()
     transport = json.dumps({"type": "http", "url": f"http://127.0.0.1:{lineage.server_port}"})
+    on = {"AIRFLOW__OPENLINEAGE__DISABLED": "False", "AIRFLOW__OPENLINEAGE__TRANSPORT": transport}
+    return OFF | on
+
+
+def per_attempt(new_site):
     with new_site(AIRFLOW__CORE__PARALLELISM="1", **DEFAULT_FLUSH) as site, HttpCollector() as http:
         variants = {
             "nothing": OFF,
@@ -94,11 +99,7 @@ def per_attempt(new_site):
                 "AIRFLOW__AUDIT__SNOWFLAKE_FLUSH_INTERVAL": "1"
             },  # so that it tries
             "callbacks": OFF,
-            "openlineage": OFF
-            | {
-                "AIRFLOW__OPENLINEAGE__DISABLED": "False",
-                "AIRFLOW__OPENLINEAGE__TRANSPORT": transport,
-            },
+            "openlineage": with_openlineage(),
             "native-tracing": OFF | {"AIRFLOW__TRACES__OTEL_ON": "True"},
             "airflow-otel": OFF | http.env,
         }
@@ -136,6 +137,24 @@ def per_attempt(new_site):
 
 def medians(rows):
     return [median(column) for column in zip(*rows, strict=True)]
+
+
+def statements(new_site):
+    """The statements go to SQLite in memory, so that the database's own time does not hide ours."""
+    with new_site(AIRFLOW__CORE__PARALLELISM="1", **DEFAULT_FLUSH) as site:
+        variants = {"nothing": OFF, "ours": {}, "openlineage": with_openlineage()}
+        prepare(site)
+        samples = defaultdict(list)
+        for number, (name, env) in product(range(2), variants.items()):
+            (site.home / "probe-tasks").unlink(missing_ok=True)
+            run_with(site, "statements", f"{name}-{number}", **env)
+            query = "SELECT task_id FROM task_instance WHERE run_id = :id ORDER BY start_date"
+            ran = site.sql(query, id=f"{name}-{number}")
+            for (task_id,), figures in zip(ran, read_probe(site, "tasks"), strict=True):
+                samples[task_id, name].append(figures)
+    print("Medians of wall ms, CPU ms and peak MiB")
+    for (task_id, name), rows in sorted(samples.items()):
+        print(f"{task_id:20}{name:12}n={len(rows)}", *(f"{n:9.1f}" for n in medians(rows)))
 
 
 def own_span(new_site):

@@ -1,4 +1,5 @@
 import os
+import sqlite3
 
 from airflow.sdk import DAG, task
 from opentelemetry import trace
@@ -45,3 +46,23 @@ with DAG("one_failure", default_args={"email": "team@example.com"}):
         raise ValueError("it broke")
 
     breaks()
+
+with DAG("statements"):
+
+    def run_sql(number, count, distinct):
+        from airflow.providers.common.sql.hooks.sql import DbApiHook
+
+        class InMemory(DbApiHook):
+            conn_name_attr = "conn_id"
+
+            def get_conn(self):
+                return sqlite3.connect(":memory:")
+
+        inserts = [f"INSERT INTO t VALUES ({n if distinct else 0})" for n in range(count)]
+        InMemory("warehouse").run(["CREATE TABLE t (a INT)", *inserts])
+
+    for count, kind in ((10, "distinct"), (10_000, "distinct"), (10_000, "equal")):
+        work = task(run_sql, task_id=f"{count}_{kind}").partial(
+            count=count, distinct=kind == "distinct"
+        )
+        work.expand(number=list(range(6)))
