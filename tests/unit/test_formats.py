@@ -11,7 +11,7 @@ from harness.history import append, at
 from harness.history import rows as made_up
 from harness.oracle import assert_is_of_type
 from harness.site import as_data, utc
-from sqlalchemy import MetaData, select
+from sqlalchemy import MetaData, func, select
 
 from airflow_audit_listener import journal
 from airflow_audit_listener.causes.names import cause_of
@@ -50,6 +50,8 @@ def stored(request, empty_database):
             for row in rows:
                 row.update({key: typed(table.c[key], value) for key, value in row.items()})
                 db.execute(table.insert().values({k: v for k, v in row.items() if v is not None}))
+        if db.dialect.name == "postgresql":
+            db.execute(select(func.setval("audit_event_seq_seq", func.max(schema.event.c.seq))))
     migrate.upgrade()
     migrate.require_current()
     return saved
