@@ -405,7 +405,7 @@ SELECT
     q.task_id,
     CONVERT_TIMEZONE('UTC', h.start_time)::DATE AS day,
     COUNT(*) AS queries,
-    SUM(h.credits_attributed_compute) AS credits
+    SUM(h.credits_attributed_compute + COALESCE(h.credits_used_query_acceleration, 0)) AS credits
 FROM queries AS q
 INNER JOIN snowflake.account_usage.query_attribution_history AS h
     ON q.query_id = COALESCE(h.root_query_id, h.query_id)

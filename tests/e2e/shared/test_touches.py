@@ -60,12 +60,13 @@ def test_statements_on_snowflake_and_what_they_cost(airflow):
     query("CREATE DATABASE IF NOT EXISTS snowflake")
     query("CREATE SCHEMA snowflake.account_usage")
     columns = "query_id TEXT, root_query_id TEXT, start_time TIMESTAMP_TZ"
-    query(f"CREATE TABLE {history} ({columns}, credits_attributed_compute FLOAT)")
-    for ids in ((query_ids[1], None), ("in a procedure", query_ids[2]), ("another's", None)):
-        query(f"INSERT INTO {history} VALUES (?, ?, '2027-01-02 10:00:00+00:00', 0.25)", *ids)
+    credits = "credits_attributed_compute FLOAT, credits_used_query_acceleration FLOAT"
+    query(f"CREATE TABLE {history} ({columns}, {credits})")
+    for row in ((query_ids[1], None, 1), ("in a call", query_ids[2], None), ("other", None, 8)):
+        query(f"INSERT INTO {history} VALUES (?, ?, '2027-01-02 10:00:00+00:00', 0.25, ?)", *row)
     assert "11 views are ready" in airflow.audit("schema", "--apply").stdout
     (cost,) = query("SELECT * FROM ops.pipeline_costs")
-    assert (cost["task_id"], str(cost["day"]), cost["credits"]) == ("load", "2027-01-02", 0.5)
+    assert (cost["task_id"], str(cost["day"]), cost["credits"]) == ("load", "2027-01-02", 1.5)
 
 
 def test_assets_behind_aliases_and_those_of_hooks(airflow):
