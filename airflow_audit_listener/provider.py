@@ -10,7 +10,7 @@ def get_provider_info() -> dict[str, Any]:
     options = {
         option.name: {
             "description": option.metadata["meaning"],
-            "version_added": "0.1.0",
+            "version_added": "0.2.0" if option.name in ("routes", "repeat_interval") else "0.1.0",
             "type": {bool: "boolean", int: "integer"}.get(type(option.default), "string"),
             "example": None,
             "default": None if option.default in (None, ()) else str(option.default),

@@ -66,3 +66,18 @@ CREATE TABLE IF NOT EXISTS ops.pipeline_run_log (
     details VARIANT,
     loaded_at TIMESTAMP_TZ
 );
+
+CREATE TABLE IF NOT EXISTS ops.pipeline_incident_log (
+    audit_id VARCHAR,
+    incident_id VARCHAR,
+    deployment VARCHAR,
+    dag_id VARCHAR,
+    kind VARCHAR,
+    cause VARCHAR,
+    example VARCHAR,
+    event_time TIMESTAMP_TZ,
+    opened_at TIMESTAMP_TZ,
+    resolved_at TIMESTAMP_TZ,
+    runs INTEGER,
+    loaded_at TIMESTAMP_TZ
+);

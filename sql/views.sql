@@ -77,6 +77,41 @@ FROM ops.pipeline_run_log AS t
 WHERE t.audit_id IS NOT NULL
 QUALIFY ROW_NUMBER() OVER (PARTITION BY t.audit_id ORDER BY t.loaded_at) = 1;
 
+CREATE OR REPLACE VIEW ops.pipeline_incident_states COPY GRANTS AS
+-- The latest row of each incident.
+SELECT
+    t.audit_id,
+    t.incident_id,
+    t.deployment,
+    t.dag_id,
+    t.kind,
+    t.cause,
+    t.example,
+    t.event_time,
+    t.opened_at,
+    t.resolved_at,
+    t.runs,
+    t.loaded_at
+FROM ops.pipeline_incident_log AS t
+QUALIFY ROW_NUMBER() OVER (
+    PARTITION BY t.incident_id ORDER BY t.resolved_at ASC NULLS LAST, t.runs DESC
+) = 1;
+
+CREATE OR REPLACE VIEW ops.pipeline_incidents COPY GRANTS AS
+-- An incident is one DAG's failures with one cause, from the first until its tasks pass again.
+SELECT
+    i.deployment,
+    i.dag_id,
+    i.kind,
+    i.cause,
+    i.example,
+    i.opened_at,
+    i.resolved_at,
+    i.runs,
+    DATEDIFF('millisecond', i.opened_at, i.resolved_at) / 1000 AS time_to_recover_sec,
+    i.incident_id
+FROM ops.pipeline_incident_states AS i;
+
 CREATE OR REPLACE VIEW ops.pipeline_attempts COPY GRANTS AS
 -- One row per attempt, from its latest event. A mark by hand overrides the status.
 -- One that ran again after a restore of Airflow's database has a row for each start.

@@ -4,29 +4,36 @@ from contextlib import closing
 from functools import partial
 
 from .. import listener, policy
+from ..channels.mail.render import probe_letter
 from ..host import config, plugins
 from ..host.database import engine
 from ..host.runtime import links, mail
 from ..host.secrets import describe
 from ..journal import lease, migrate
 from ..model.addresses import parse_addresses
+from ..model.routes import Route, matches
 from ..model.settings import Paused
 from ..plumbing.deadline import within
+from ..plumbing.text import count_of
 from ..sinks import registry
 from ..sinks.base import Sink, Unwanted
-from ..sinks.mail.render import probe_letter
 from . import output
 
 _REMEDIES = {
     "registration": "Install the wheel with pip beside Airflow, and set [audit] enabled to True.",
     "settings": "Mend the option, then restart the scheduler and the workers.",
     "journal": "Airflow's database user needs the right to create tables in Airflow's schema.",
+    "routes": "They are checked against the DAGs in Airflow's database, which must be readable.",
     "courier": "Start the scheduler, or `airflow-audit courier`; its log says why it stops.",
 }
 
 
 def run(args: Namespace) -> int:
-    rows, remedies = [], _REMEDIES | {sink.name: sink.remedy for sink in registry.known()}
+    rows, remedies = (
+        [],
+        _REMEDIES
+        | {name: sink.remedy for name, sink in registry.configured(config.settings()).items()},
+    )
     for name, check in _checks(args.send_test_mail):
         try:
             result, detail = "ok", check()
@@ -46,6 +53,8 @@ def _checks(test_address: str | None) -> Iterator[tuple[str, Callable[[], str]]]
     yield "settings", _settings
     yield "journal", _journal
     yield "courier", _courier
+    if config.settings().routes or "routes" in config.settings().problems:
+        yield "routes", _routes
     for name, kind in registry.configured(config.settings()).items():
         yield name, partial(_sink, kind)
     yield "links in mail", _links
@@ -86,6 +95,24 @@ def _courier() -> str:
         if not lease.is_held(state := lease.read(db)):
             raise Exception("No courier is running.")
     return f"{state.holder} leads"
+
+
+def _routes() -> str:
+    from ..host.tables import dags
+
+    def is_used(route: Route) -> bool:
+        named = (dag_id for dag_id in living if not route.dag or matches(dag_id, route.dag))
+        return any(
+            route.covers_dag(dag_id, dag.tags) and any(map(route.covers_task, dag.owners.values()))
+            for dag_id, dag in ((dag_id, dags.read(dag_id, None)) for dag_id in named)
+        )
+
+    (settings := config.settings()).require("routes")
+    with engine().connect() as db:
+        living = sorted(filter(settings.audits, dags.living(db)))
+    if unused := [str(route) for route in settings.routes if not is_used(route)]:
+        raise Warning(f"No task matches {', '.join(unused)}.")
+    return f"{count_of(len(settings.routes), 'route')}, each of which matches some task"
 
 
 def _sink(kind: type[Sink]) -> str:

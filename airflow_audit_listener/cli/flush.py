@@ -8,10 +8,12 @@ from contextlib import contextmanager
 
 from sqlalchemy.engine import Connection
 
+from .. import journal
 from ..courier.leader import Leader
 from ..courier.main import holder_name
 from ..host.config import settings
 from ..host.database import engine
+from ..incidents.sink import IncidentSink
 from ..journal import cursors, lease, migrate
 from ..model.events import now
 from ..sinks import health, registry
@@ -37,12 +39,17 @@ def run(args: Namespace) -> int:
         return bool(is_paused or (state.swept_at or asked_at) > asked_at)
 
     with _a_leader():
+        with lease.writing(None) as db:  # first, since other sinks send what it makes
+            cursors.change(db, IncidentSink.name, flush_requested=True)
         wait_for("a sweep", has_swept)
+        with engine().connect() as db:
+            head = journal.head(db)
+        wait_for("incidents", lambda db: _has_tracked(db, head))
         with lease.writing(None) as db:
             cursors.request_flush(db, replay=args.replay)
             for sink in registry.known():
                 if args.resend and sink.is_archive:
-                    cursors.change(db, sink.name, acked_seq=0)
+                    cursors.offer_again(db, sink.name)
         wait_for("the sinks", lambda db: not cursors.asked_to_flush(db))
         with engine().connect() as db:
             state = health.read(db)
@@ -54,12 +61,21 @@ def run(args: Namespace) -> int:
     return int(bool(problems))
 
 
+def _has_tracked(db: Connection, head: int) -> bool:
+    state = cursors.read_all(db).get(IncidentSink.name)
+    return bool(
+        state and not state.flush_requested and (state.acked_seq >= head or state.last_error)
+    )
+
+
 def _give_up(args: Namespace) -> None:
     with lease.writing(None) as db:
-        if name := args.forget:
+        if typed := args.forget:
+            known = cursors.read_all(db)
+            name = typed if typed in known else typed.lower()
             if name in registry.configured(settings()):
                 sys.exit(f"{name} is still configured. Switch it off first.")
-            if name not in (known := cursors.read_all(db)):
+            if name not in known:
                 sys.exit(f"The journal knows no sink {name!r}, only: {', '.join(known)}.")
             cursors.forget(db, name)
             print(f"Forgot {name}, and all that waited for it.", file=args.out)

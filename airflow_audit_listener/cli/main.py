@@ -9,10 +9,12 @@ from datetime import UTC, datetime, timedelta
 from importlib import import_module
 
 from .. import __version__
+from ..model.routes import KINDS
 from ..reports.catalog import FACTOR, PREVIOUS, REPORTS
 
 _UNITS = {"s": "seconds", "m": "minutes", "h": "hours", "d": "days", "w": "weeks"}
 _AGE = re.compile(r"([0-9]+)\s*([smhdw])(?:ec|in|our|ay|eek)?s?")
+_LONGEST_SILENCE = timedelta(days=366)
 _FORMATS = ("table", "json", "csv")
 
 
@@ -26,6 +28,14 @@ def point_in_time(text: str) -> datetime:
             f"{text!r} is not a time; use an age such as 24h or 7d, or a date such as 2027-01-31"
         ) from None
     return time if time.tzinfo else time.replace(tzinfo=UTC)
+
+
+def _duration(text: str) -> timedelta:
+    length = _AGE.fullmatch(_word(text)) if len(text) < 15 else None
+    duration = timedelta(**{_UNITS[length[2]]: min(int(length[1]), 10**8)}) if length else None
+    if not duration or duration > _LONGEST_SILENCE:
+        raise argparse.ArgumentTypeError(f"{text!r} is not a length such as 30m or 1d, up to 366d")
+    return duration
 
 
 def _word(text: str) -> str:
@@ -75,7 +85,7 @@ def parser() -> argparse.ArgumentParser:
     set_aside.add_argument("--replay", action="store_true", help="offer again what was set aside")
     set_aside.add_argument("--dismiss", action="store_true", help="give up what was set aside")
     sub.add_argument(
-        "--forget", type=_word, metavar="SINK", help="give up a sink that was switched off"
+        "--forget", type=str.strip, metavar="SINK", help="give up a sink that was switched off"
     )
     sub.add_argument(
         "--resend", action="store_true", help="offer Snowflake the whole journal again"
@@ -92,6 +102,24 @@ def parser() -> argparse.ArgumentParser:
     sub.add_argument("--apply", action="store_true", help="create them")
 
     command("courier", "run the courier as a process of its own")
+
+    sub = command("routes", "show who would hear of a DAG's incidents, and why", prints_data=True)
+    sub.add_argument("dag_id", type=str.strip, metavar="DAG_ID")
+
+    actions = command("silence", "stop notices for a while").add_subparsers(
+        dest="action", required=True, metavar="ACTION"
+    )
+    sub = actions.add_parser("add", help="start a silence")
+    sub.add_argument("--dag", required=True, metavar="GLOB")
+    sub.add_argument("--task", default="*", metavar="GLOB")
+    sub.add_argument("--kind", type=_word, choices=KINDS)
+    sub.add_argument("--for", dest="length", type=_duration, required=True, help="such as 4h or 1d")
+    sub.add_argument("--reason", required=True, metavar="TEXT")
+    sub = actions.add_parser("list", help="show the silences in force")
+    sub.add_argument("--format", type=_word, choices=_FORMATS, default="table")
+    actions.add_parser("remove", help="end a silence now").add_argument(
+        "id", type=_count, metavar="ID"
+    )
 
     sub = command("report", "answer a question from the journal", prints_data=True)
     sub.formatter_class = argparse.RawDescriptionHelpFormatter

@@ -3,7 +3,7 @@ from argparse import Namespace
 from datetime import timedelta
 
 from ..host.config import settings
-from ..journal import cursors, lease, migrate, retention
+from ..journal import lease, migrate, retention
 from ..model.events import now
 from ..sinks import registry
 
@@ -14,9 +14,10 @@ def run(args: Namespace) -> int:
     migrate.require_current()
     with lease.writing(None) as db:
         for sink in registry.archives(settings()):  # even if no courier has met it yet
-            cursors.register(db, sink.name, with_history=True)
+            sink.register(db)
     before = args.before or now() - timedelta(days=settings().retention_days)
     dropped = sum(iter(lambda: retention.prune(before), 0))
+    retention.prune_incidents(before, None, has_archive=bool(registry.archives(settings())))
     time = f"{before:%Y-%m-%d %H:%M} UTC"
     print(f"Dropped {dropped:,} events of runs from before {time}.", file=args.out)
     return 0

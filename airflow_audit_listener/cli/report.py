@@ -15,18 +15,18 @@ _TABLE_ROWS = 100
 
 def run(args: Namespace) -> int:
     migrate.require_current()
-    if args.task and args.name == "windows":
-        sys.exit("The windows report is about runs, so it takes no --task.")
+    if args.task and args.name in ("windows", "incidents"):
+        sys.exit(f"The {args.name} report is about whole DAGs, so it takes no --task.")
     is_table = args.format == "table"
     limit = args.limit or (_TABLE_ROWS if is_table else None)
     with engine().connect() as db:
         typed = re.findall(r"[^\s,;]+", ",".join(args.dag or ()))
         known = known_dags(db) if typed or args.task else []
-        dags = [_resolve("DAG", name, known) for name in typed]
+        dags = [resolve("DAG", name, known) for name in typed]
         scope = Scope(
             since=args.since,
             dags=dags or None,
-            task=args.task and _resolve("task", args.task, known_tasks(db, dags or known)),
+            task=args.task and resolve("task", args.task, known_tasks(db, dags or known)),
             factor=args.factor,
             previous=args.previous,
             limit=limit and limit + is_table,
@@ -44,9 +44,9 @@ def run(args: Namespace) -> int:
     return 0
 
 
-def _resolve(kind: str, typed: str, known: Collection[str]) -> str:
+def resolve(kind: str, typed: str, known: Collection[str], where: str = "The journal") -> str:
     same = [typed] if typed in known else [name for name in known if name.lower() == typed.lower()]
     if len(same) == 1:
         return same[0]
     near = ", ".join(same or get_close_matches(typed, known))
-    sys.exit(f"The journal has no {kind} {typed!r}." + (f" Did you mean: {near}?" if near else ""))
+    sys.exit(f"{where} has no {kind} {typed!r}." + (f" Did you mean: {near}?" if near else ""))

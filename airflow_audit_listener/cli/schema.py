@@ -34,6 +34,8 @@ def run(args: Namespace) -> int:
             if getattr(error, "errno", None) not in DENIED:
                 raise
             print(_NO_COSTS, describe(error), file=args.out)
-    tables = f"{warehouse.attempts.name}, {warehouse.runs.name}"
+    tables = ", ".join(
+        one.name for one in (warehouse.attempts, warehouse.runs, warehouse.incidents)
+    )
     print(f"{tables} and {len(made)} views are ready.", file=args.out)
     return 0

@@ -2,6 +2,7 @@
 
 import logging
 import threading
+from collections.abc import Callable
 from contextlib import closing, suppress
 
 from tenacity import (
@@ -19,7 +20,7 @@ from ..journal import cursors, lease
 from ..model.events import Event, now
 from ..model.settings import Paused, Settings
 from ..sinks import registry
-from ..sinks.base import Receipt, Refused, Sink, Unwanted
+from ..sinks.base import Busy, Receipt, Refused, Sink, Unwanted
 
 log = logging.getLogger(__name__)
 
@@ -32,7 +33,10 @@ class _Forgotten(Exception):
 
 
 class Delivery:
-    def __init__(self, name: str, settings: Settings, term: lease.Term) -> None:
+    def __init__(
+        self, name: str, settings: Settings, term: lease.Term, wake_others: Callable[[], None]
+    ) -> None:
+        self._wake_others = wake_others
         self._name = name
         self._settings = settings
         self._sink: Sink | None = None
@@ -67,7 +71,7 @@ class Delivery:
                 self._woken.wait(min(nap, _LONGEST_NAP))
 
     def _build(self) -> Sink:
-        if sink := registry.configured(self._settings).get(self._name):
+        if sink := registry.find(self._name, self._settings):
             return sink(self._settings, self._term)
         # One courier's environment can be incomplete, so only an operator gives up a backlog.
         raise Paused(
@@ -76,6 +80,8 @@ class Delivery:
         )
 
     def _back_off(self, state: RetryCallState) -> float:
+        if isinstance(error := state.outcome and state.outcome.exception(), Busy):
+            return error.seconds
         longest = self._sink.longest_back_off if self._sink else _LONGEST_NAP
         return wait_random_exponential(min=1, max=longest)(state)
 
@@ -111,6 +117,8 @@ class Delivery:
             delivered = self._drain(sink, state.acked_seq, head)
             due = sink.send_due(hurried=state.flush_requested)
             sent = delivered or due.sent
+            if sent and sink.feeds_others:
+                self._wake_others()
             if state.last_error and not sent:  # having nothing to send is no recovery
                 with suppress(Warning):
                     sink.check()

@@ -4,6 +4,7 @@ import logging
 import threading
 import time
 from datetime import timedelta
+from functools import partial
 
 from ..host.database import engine
 from ..host.runtime import heartbeat, stats
@@ -38,8 +39,13 @@ class Leader:
         self._caught_up = threading.Event()
         with lease.writing(term) as db:
             for sink in registry.configured(settings).values():
-                cursors.register(db, sink.name, with_history=sink.is_archive)
-            self._deliveries = {n: Delivery(n, settings, term) for n in cursors.read_all(db)}
+                sink.register(db)
+            sinks = cursors.read_all(db)
+        self._readers = {name for name in sinks if sinks[name].acked_seq != cursors.NO_EVENTS}
+        self._deliveries = {
+            name: Delivery(name, settings, term, partial(self._wake, sinks.keys() - {name}))
+            for name in sinks
+        }
 
     def lead(self, stop: threading.Event) -> None:
         """Return when told to stop or when the lease is lost."""
@@ -73,7 +79,8 @@ class Leader:
             with lease.writing(self._term, last_error=self._settings.why_not_recording):
                 if self._settings.why_not_recording:
                     return
-            self._sweeper = Sweeper(self._settings, self._term, self._wake_sinks)
+            wake_readers = partial(self._wake, self._readers)
+            self._sweeper = Sweeper(self._settings, self._term, wake_readers)
             pause = 0.0
             while not self._done.wait(pause):
                 busy = self._sweeper.sweep()
@@ -82,9 +89,9 @@ class Leader:
         except Exception as fault:  # leading starts afresh, with a catch-up scan
             self._fault = fault
 
-    def _wake_sinks(self) -> None:
-        for delivery in self._deliveries.values():
-            delivery.wake()
+    def _wake(self, names: set[str]) -> None:
+        for name in names:
+            self._deliveries[name].wake()
 
     def _keep_house(self) -> None:
         self._caught_up.wait(_PUBLISH_SECONDS)
@@ -119,3 +126,4 @@ class Leader:
             before = now() - timedelta(days=self._settings.retention_days)
             while retention.prune(before, self._term) and not self._done.wait(0.1):
                 pass
+            retention.prune_incidents(before, self._term, has_archive=True)

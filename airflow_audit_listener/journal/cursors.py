@@ -6,28 +6,35 @@ from sqlalchemy import delete, insert, select, update
 from sqlalchemy.engine import Connection
 
 from ..model.events import Event
-from . import events, mails
-from .schema import event, mail, set_aside, sink
+from ..model.notices import DEFERRED, DROPPED, PAUSED, REFUSED, TO_CONNECTION, UNSETTLED
+from . import events
+from .schema import event, incident, item, set_aside, sink, thread
+
+NO_EVENTS = 2**62  # the cursor of a sink that sends notices, and so has no use for events
 
 _ALL = select(sink).order_by(sink.c.name)
 _NEW = insert(sink).values(flush_requested=False, failures=0)
 
 
-def register(db: Connection, name: str, *, with_history: bool) -> None:
+def register(db: Connection, name: str, start: int | None) -> None:
+    """With no `start`, a new sink gets the events that are still to come."""
     if name not in read_all(db):
-        start = 0 if with_history else events.head(db)
-        db.execute(_NEW.values(name=name, acked_seq=start))
+        db.execute(_NEW.values(name=name, acked_seq=events.head(db) if start is None else start))
 
 
 def forget(db: Connection, name: str) -> None:
     db.execute(delete(sink).filter_by(name=name))
     db.execute(delete(set_aside).filter_by(sink=name))
+    owed = update(item).where(item.c.sink == name, item.c.state.in_(UNSETTLED))
+    db.execute(owed.values(state=DROPPED))
+    if name.startswith(TO_CONNECTION):
+        db.execute(delete(thread).filter_by(recipient=name.removeprefix(TO_CONNECTION)))
 
 
 def dismiss(db: Connection) -> int:
     """Give up all that was set aside, and return how much it was."""
-    given_up = update(mail).where(mail.c.state.in_((mails.REFUSED, mails.PAUSED)))
-    statements = (delete(set_aside), given_up.values(state=mails.DROPPED))
+    given_up = update(item).where(item.c.state.in_((REFUSED, PAUSED)))
+    statements = (delete(set_aside), given_up.values(state=DROPPED))
     return sum(db.execute(statement).rowcount for statement in statements)
 
 
@@ -46,12 +53,17 @@ def note_failure(db: Connection, name: str, reason: str, *, unwanted: bool | Non
     change(db, name, last_error=reason, failures=failures, flush_requested=False, **known)
 
 
+def offer_again(db: Connection, archive: str) -> None:
+    change(db, archive, acked_seq=0)
+    db.execute(update(incident).values(is_archived=False))
+
+
 def request_flush(db: Connection, *, replay: bool) -> None:
     db.execute(update(sink).values(flush_requested=True))
     if replay:
         db.execute(update(set_aside).values(replay=True))
-        again = update(mail).filter_by(state=mails.REFUSED)
-        db.execute(again.values(state=mails.DEFERRED))
+        again = update(item).filter_by(state=REFUSED)
+        db.execute(again.values(state=DEFERRED))
 
 
 def asked_to_flush(db: Connection) -> list[str]:

@@ -1,12 +1,12 @@
-"""Drops old runs that every sink has accepted."""
+"""Drops old runs and incidents that every sink has accepted."""
 
 from datetime import datetime
 
 from sqlalchemy import delete, exists, func, select, update
 
+from ..model.notices import RECOVERY, UNSETTLED
 from . import events, lease
-from .mails import SETTLED
-from .schema import event, mail, run, set_aside, sink
+from .schema import event, incident, item, run, set_aside, silence, sink, thread
 
 _RUNS_AT_ONCE = 100
 
@@ -25,7 +25,7 @@ def prune(before: datetime, term: lease.Term | None = None) -> int:
             run.c.last_event_at < before,
             ~exists().where(of_run, event.c.seq > slowest),
             ~exists().where(of_run, event.c.seq == set_aside.c.seq),
-            ~exists().where(mail.c.run_key == run.c.run_key, mail.c.state.not_in(SETTLED)),
+            ~exists().where(item.c.run_key == run.c.run_key, item.c.state.in_(UNSETTLED)),
         )
         .limit(_RUNS_AT_ONCE)
     )
@@ -34,7 +34,21 @@ def prune(before: datetime, term: lease.Term | None = None) -> int:
         mark = update(run).where(run.c.run_key.in_(keys))
         db.execute(mark.values(pruned_until=run.c.last_event_at))
         db.execute(mark.values(last_event_at=None))
-        db.execute(delete(mail).where(mail.c.run_key.in_(keys)))
+        db.execute(delete(item).where(item.c.run_key.in_(keys)))
         dropped = db.execute(delete(event).where(event.c.run_key.in_(keys))).rowcount
         events.resize(db, -dropped)
         return dropped
+
+
+def prune_incidents(before: datetime, term: lease.Term | None, *, has_archive: bool) -> None:
+    """Those that were resolved by then, with all that only they need."""
+    unsettled = item.c.state.in_(UNSETTLED)
+    is_needed = incident.c.is_latest & incident.c.dag_id.in_(select(item.c.dag_id).where(unsettled))
+    old = delete(incident).where(incident.c.resolved_at < before, ~is_needed)
+    with lease.writing(term) as db:
+        db.execute(old.where(incident.c.is_archived) if has_archive else old)
+        db.execute(delete(thread).where(~exists().where(incident.c.topic == thread.c.topic)))
+        db.execute(
+            delete(item).where(item.c.form == RECOVERY, item.c.first_at < before, ~unsettled)
+        )
+        db.execute(delete(silence).where(silence.c.is_over, silence.c.expires_at < before))

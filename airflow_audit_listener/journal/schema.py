@@ -1,18 +1,33 @@
 """The journal's tables, for queries. Migrations make them, with their indexes and sizes."""
 
 from datetime import datetime
+from types import UnionType
+from typing import get_args, get_type_hints
 
 from sqlalchemy import JSON, BigInteger, Boolean, Column, Float, Integer, String, Table, Text
 from sqlalchemy.schema import MetaData
 
 from ..host.database import SCHEMA, UtcDateTime
 from ..model.events import field_types
+from ..model.incidents import Incident, Silence
+from ..model.notices import Item, Thread
 from ..model.stored import Context, Details
 
 metadata = MetaData(schema=SCHEMA)
 _Serial = BigInteger().with_variant(Integer(), "sqlite")
 _TYPES = {str: String, int: BigInteger, float: Float(53), bool: Boolean, datetime: UtcDateTime}
 _TYPES |= {Context: JSON, Details: JSON(none_as_null=True)}
+
+
+def _table_of(name: str, record: type) -> Table:
+    columns = []
+    for field, hint in get_type_hints(record).items():
+        kind = get_args(hint)[0] if isinstance(hint, UnionType) else hint
+        is_key = field == "id"
+        stored_as = _Serial if is_key and kind is int else _TYPES.get(kind, JSON)
+        columns.append(Column(field, stored_as, primary_key=is_key))
+    return Table(name, metadata, *columns)
+
 
 event = Table(
     "audit_event",
@@ -78,6 +93,7 @@ sink = Table(
     Column("last_error", Text),
     Column("failures", BigInteger),
     Column("unwanted", Boolean),
+    Column("not_before", UtcDateTime),  # as its destination has asked
 )
 
 set_aside = Table(
@@ -89,23 +105,10 @@ set_aside = Table(
     Column("replay", Boolean),
 )
 
-mail = Table(
-    "audit_mail",
-    metadata,
-    Column("id", _Serial, primary_key=True),
-    Column("recipient", String),
-    Column("run_key", String),
-    Column("pass_id", String),
-    Column("first_seq", BigInteger),  # it tells of the run's events in this range
-    Column("last_seq", BigInteger),
-    Column("state", String),
-    Column("due_at", UtcDateTime),  # NULL: when the run ends
-    Column("sent_at", UtcDateTime),
-    Column("message_id", String),
-    Column("subject", Text),
-    Column("reason", Text),
-    Column("tried_at", UtcDateTime),  # when it was last turned away
-)
+item = _table_of("audit_mail", Item)  # its name is from when mail was the only channel
+incident = _table_of("audit_incident", Incident)
+thread = _table_of("audit_thread", Thread)
+silence = _table_of("audit_silence", Silence)
 
 metric = Table(
     "audit_metric",

@@ -86,6 +86,11 @@ class Event:
         return not self.is_run and self.status == "FAILED" and not self.will_retry
 
     @property
+    def is_bad_news(self) -> bool:
+        """A final failure, or a run that failed of itself."""
+        return not self.historic and (self.is_final_failure or "unfinished" in self.context)
+
+    @property
     def is_mapped(self) -> bool:
         return self.map_index not in (None, -1)
 

@@ -6,18 +6,21 @@ A bad value pauses what it governs. It never falls back to a default that sends 
 import re
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field, fields
-from fnmatch import fnmatchcase
 from typing import Any
 
 from .addresses import parse_addresses
+from .routes import GLOB, Route, matches, parse_routes
 
 _LARGEST = 99_999
-_GLOB = re.compile(r"(?:[\w.*?-]|\[!?[\w.-]+\])+")
 _BRACKETED_LIST = re.compile(r"\[(\s*[\"'].*|[^\[\]]*)\]", re.DOTALL)
 
 
 class Paused(Exception):
     """Work that waits until a setting is mended."""
+
+
+class _Faults(ValueError):
+    """Says what is wrong, where the value is too long or too secret to quote."""
 
 
 def unquoted(text: str) -> str:
@@ -38,9 +41,9 @@ def boolean(text: str) -> bool:
     raise ValueError("True or False")
 
 
-def _count(text: str) -> int:
-    if not re.fullmatch(r"[0-9]{1,5}", text):
-        raise ValueError(f"a whole number from 0 to {_LARGEST}")
+def _count(text: str, digits: int = 5) -> int:
+    if not re.fullmatch(f"[0-9]{{1,{digits}}}", text):
+        raise ValueError(f"a whole number from 0 to {'9' * digits}")
     return int(text)
 
 
@@ -55,11 +58,11 @@ def _items(text: str) -> str:
     return listed[1] if listed else text
 
 
-def _globs(text: str) -> tuple[str, ...]:
-    globs = tuple(re.findall(r"""[^\s,;"']+""", _items(text).lower()))
-    if not all(map(_GLOB.fullmatch, globs)):
+def globs(text: str) -> tuple[str, ...]:
+    found = tuple(re.findall(r"""[^\s,;"']+""", _items(text).lower()))
+    if not all(map(GLOB.fullmatch, found)):
         raise ValueError("globs such as tmp_*, separated by commas")
-    return globs
+    return found
 
 
 def _table(text: str) -> str:
@@ -74,6 +77,13 @@ def _addresses(text: str) -> tuple[str, ...]:
         if not parse_addresses(part):
             raise ValueError(f"mail addresses, which {part.strip()[:100]!r} is not")
     return parse_addresses(text)
+
+
+def _routes(text: str) -> tuple[Route, ...]:
+    routes, faults = parse_routes(text)
+    if faults:
+        raise _Faults("; ".join(faults[:10]))
+    return routes
 
 
 def _trace_parent(text: str) -> str:
@@ -105,7 +115,7 @@ class Settings:
     )
     exclude_dags: tuple[str, ...] = _option(
         (),
-        _globs,
+        globs,
         "Globs of DAG ids that are not audited and keep Airflow's own mail.",
         _NO_RECORDING,
     )
@@ -145,9 +155,22 @@ class Settings:
     email_storm_limit: int = _option(
         5,
         _count,
-        "Mails per recipient in 5 minutes before the rest are rolled up; 0 is off.",
+        "Notices of bad runs per recipient in 5 minutes before the rest are rolled up; 0 is off.",
         "Until it is mended, the limit is 1.",
         meanwhile=lambda _: 1,
+    )
+    repeat_interval: int = _option(
+        14400,
+        lambda text: _count(text, digits=7),
+        "Seconds in which runs with known causes wait for one reminder; 0 tells of every run.",
+        "Until it is mended, it is 14400.",
+    )
+    routes: tuple[Route, ...] = _option(
+        (),
+        _routes,
+        "A JSON list of who hears of which incidents, by DAG, owner, tag and kind.",
+        "Good routes work, and the notices of a bad one wait until it is mended.",
+        meanwhile=lambda text: parse_routes(text)[0],
     )
     trace_parent: str = _option(
         "upstream",
@@ -171,8 +194,7 @@ class Settings:
     problems: Mapping[str, str] = field(default_factory=dict)  # by option
 
     def audits(self, dag_id: str) -> bool:
-        globs = self.exclude_dags
-        return not (globs and any(fnmatchcase(dag_id.lower(), glob) for glob in globs))
+        return not matches(dag_id, self.exclude_dags)
 
     @property
     def why_not_recording(self) -> str | None:
@@ -200,8 +222,11 @@ def parse_settings(read: Callable[[str], str | None]) -> Settings:
             continue
         try:
             values[name] = about["parse"](text)
-        except ValueError as allowed:
-            problems[name] = f"[audit] {name} is {text[:100]!r}; use {allowed}. {about['if_bad']}"
+        except ValueError as error:
+            what = (
+                f": {error}" if isinstance(error, _Faults) else f" is {text[:100]!r}; use {error}"
+            )
+            problems[name] = f"[audit] {name}{what}. {about['if_bad']}"
             if about["meanwhile"]:
                 values[name] = about["meanwhile"](text)
     return Settings(**values, problems=problems)

@@ -37,7 +37,7 @@ class Run:
     ended_at: datetime | None = None
     changed_at: datetime
     triggered_by: str | None = None
-    may_be_from_operator: bool = False
+    triggered_in: str | None = None  # such as "ui" or "operator", where Airflow says so
     trace: Trace
     note_keys: Mapping[str, str] = field(default_factory=dict)  # of the hints, by state
     dag_version_id: str | None = None
@@ -46,6 +46,10 @@ class Run:
     @property
     def note_key(self) -> str:
         return self.note_keys.get(self.state, "")
+
+    @property
+    def may_be_from_operator(self) -> bool:
+        return self.triggered_in == "operator" if self.triggered_in else self.run_type == "manual"
 
     @property
     def finished(self) -> bool:
@@ -135,6 +139,8 @@ class DagVersion:
     timeout_sec: float | None = None
     groups: Mapping[str, Sequence[str]] = field(default_factory=dict)  # each one's tasks
     triggers: Mapping[str, str] = field(default_factory=dict)  # the DAG that a task starts
+    owners: Mapping[str, str] = field(default_factory=dict)  # of every task
+    tags: Sequence[str] = ()
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -148,3 +154,4 @@ class RunView:
     dag: Callable[[str | None], DagVersion]
     first_pokes: Callable[[], Mapping[str, datetime]]
     producers: Callable[[], Sequence[Event]] = tuple  # the STARTs of the attempts that caused it
+    is_triggered_by_hand: Callable[[], bool] = bool  # in the UI or the CLI

@@ -4,6 +4,7 @@ from collections.abc import Sequence
 from typing import Any, TypedDict
 
 Link = tuple[str | None, str | None]  # a trace id and a span id
+Place = tuple[int, float | None, float]  # a run's number, the end of its data, and when it failed
 
 
 class Statement(TypedDict, total=False):
@@ -37,13 +38,16 @@ class SpanPart(TypedDict, total=False):
 
 
 class Context(TypedDict, total=False):
-    """What mail, links and spans need of an END or OVERRIDE, besides its columns."""
+    """What notices, links and spans need of an END or OVERRIDE, besides its columns."""
 
     traceback: str
     site: str | None  # the file and function that raised
     region: tuple[str, int]
     recipients: Sequence[str]  # of a final failure
     blocked_by: list[str]  # the failed tasks behind an UPSTREAM_FAILED
+    owners: dict[str, str]  # of the failed task, or of the unfinished ones
+    tags: Sequence[str]
+    by_hand: bool  # someone triggered or cleared the run, and awaits its outcome
     unfinished: dict[str, list[str]]  # if a run failed of itself: its tasks, and their recipients
     root: bool  # of a pass: whether we send its span
     parent: str | None  # of an attempt, which has no span without one
@@ -52,6 +56,13 @@ class Context(TypedDict, total=False):
     links: Sequence[Link]
     sampled: bool | None
     span: list[SpanPart]
+
+
+class Share(TypedDict):
+    """As much of a cause as one recipient may hear."""
+
+    example: str
+    tasks: dict[str, list[int]]  # each with the `seq` of its failures
 
 
 class Series(TypedDict, total=False):

@@ -1,9 +1,11 @@
-"""Cuts work into batches."""
+"""Cuts work into batches and groups."""
 
+from collections import defaultdict
 from collections.abc import Callable, Iterable, Iterator
 from typing import TypeVar
 
 T = TypeVar("T")
+K = TypeVar("K")
 
 BOUND_VALUES = 5000  # in one statement; every database takes this many
 
@@ -22,3 +24,11 @@ def batches(
         batch.append(item)
     if batch:
         yield batch
+
+
+def grouped(items: Iterable[T], key: Callable[[T], K]) -> dict[K, list[T]]:
+    """In their order. A key that none has gives an empty list."""
+    groups = defaultdict(list)
+    for item in items:
+        groups[key(item)].append(item)
+    return groups

@@ -1,6 +1,7 @@
 """Makes any text fit to store and show."""
 
 import re
+from datetime import datetime
 
 CUT = "… [cut]"
 _TERMINAL_CODE = re.compile(r"\x1b\[[0-9;]*[A-Za-z]")
@@ -34,6 +35,14 @@ def fit(text: str, max_bytes: int) -> str:
 
 def one_line(text: str, max_bytes: int) -> str:
     return fit(" ".join(text.split()), max_bytes)
+
+
+def count_of(number: int, noun: str) -> str:
+    return f"{number:,} {noun}{'' if number == 1 else 's'}"
+
+
+def time_of(time: datetime) -> str:
+    return f"{time:%Y-%m-%d %H:%M}".removesuffix(" 00:00")
 
 
 def span_of_time(seconds: float) -> str:

@@ -69,7 +69,7 @@ class AttemptEvents:
         base = entry.first if entry else self._blank(match)
         verdict = blame.of_attempt(self._view, match, base.started_at)
         will_retry = blame.will_retry(self._view, match)
-        context = self._addressing(match, attempt.outcome, final=not will_retry)
+        context = self._addressing(match, attempt.outcome, match.ended_at, final=not will_retry)
         context |= self._ancestry.parents(match, base)
         own = match.account
         if own and own.traceback and own.error_type == verdict.error_type:
@@ -114,7 +114,7 @@ class AttemptEvents:
             at,
             hooked=bool(match.note("hint")),
             will_retry=False if state == "failed" else None,
-            context=self._addressing(match, state, final=True),
+            context=self._addressing(match, state, at, final=True),
             **blame.of_change(match, mark, state)._asdict(),
         )
 
@@ -149,13 +149,15 @@ class AttemptEvents:
         begun = [r for r in roots if started_at is None or r.event_time <= started_at]
         return (carried or begun or roots[:1])[-1] if roots else None
 
-    def _addressing(self, match: Match, state: str, *, final: bool) -> Context:
-        """What mail and links need."""
+    def _addressing(self, match: Match, state: str, at: datetime, *, final: bool) -> Context:
+        """What notices and links need."""
         attempt = match.attempt
         context: Context = {"region": attempt.region} if attempt.region else {}
         if state == "failed" and final:
-            recipients = self._view.dag(attempt.dag_version_id).recipients
-            context["recipients"] = recipients.get(attempt.task_id, ())
+            dag, task = self._view.dag(attempt.dag_version_id), attempt.task_id
+            context["recipients"] = dag.recipients.get(task, ())
+            context |= {"owners": {task: dag.owners.get(task, "")}, "tags": dag.tags}
+            context["by_hand"] = blame.is_by_hand(self._view, at)
         elif state == "upstream_failed":
             context["blocked_by"] = self._ancestry.blockers(match)
         return context

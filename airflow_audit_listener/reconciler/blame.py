@@ -153,6 +153,17 @@ def starter_of_run(view: RunView, *, is_first_pass: bool) -> str | None:
     return restart.actor if restart else None
 
 
+def is_by_hand(view: RunView, at: datetime) -> bool:
+    """Whether someone had triggered or cleared the run. Backfills and operators clear too."""
+    run = view.run
+    clears = (clear for clear in view.actions().anywhere("clear") if clear.at <= at)
+    if any(clear.names_the_run or run.clear_number for clear in clears):
+        return True
+    if run.clear_number and run.run_type != "backfill" and run.triggered_in != "operator":
+        return True  # Airflow does not log every clear
+    return view.is_triggered_by_hand()
+
+
 def mark_of_run(view: RunView) -> Action | None:
     run = view.run
 

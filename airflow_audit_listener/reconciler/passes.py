@@ -75,7 +75,7 @@ def _add(view: RunView, draft: Draft, phase: str, at: datetime, verdict: blame.V
     if run.trace.sampled is not None and verdict in _SCHEDULERS_OWN:
         context["root"] = False  # Airflow's own tracing sends it, but not for a timeout or a mark
     if verdict.error_type and verdict != blame.TASK_FAILURE:
-        context["unfinished"] = _unfinished(view, ended_at)
+        context |= _unfinished(view, ended_at) | {"by_hand": blame.is_by_hand(view, at)}
     draft.add(
         base,
         phase,
@@ -113,8 +113,8 @@ def _root(of: Event, draft: Draft) -> Context:
     return {"root": True, "links": [(root.trace_id, root.span_id) for root in earlier[-1:]]}
 
 
-def _unfinished(view: RunView, ended_at: datetime) -> dict[str, list[str]]:
-    """The tasks that the run's end cut short, with their recipients; else all its tasks."""
+def _unfinished(view: RunView, ended_at: datetime) -> Context:
+    """The tasks that the run's end cut short, else all its tasks, and who may hear of them."""
     latest = {(attempt.task_id, attempt.map_index): attempt for attempt in view.attempts}
     cut_short = {
         attempt.task_id
@@ -122,5 +122,10 @@ def _unfinished(view: RunView, ended_at: datetime) -> dict[str, list[str]]:
         if attempt.state_now is None
         or (attempt.state_now != "success" and attempt.changed_at > ended_at - HINT_PATIENCE)
     }
-    recipients = view.dag(view.run.dag_version_id).recipients
-    return {task: list(recipients.get(task, ())) for task in sorted(cut_short or recipients)}
+    dag = view.dag(view.run.dag_version_id)
+    tasks = sorted(cut_short or dag.owners)
+    return {
+        "unfinished": {task: list(dag.recipients.get(task, ())) for task in tasks},
+        "owners": {task: dag.owners.get(task, "") for task in tasks},
+        "tags": dag.tags,
+    }

@@ -12,7 +12,7 @@ from tenacity import retry, retry_if_exception_type, stop_after_attempt
 
 from .. import journal
 from ..host.database import engine
-from ..host.tables import actions, attempts, dags, handovers, runs
+from ..host.tables import actions, attempts, dags, handovers, runs, triggers
 from ..journal import inbox, lease
 from ..model.notes import Note
 from ..model.snapshots import Attempt, Run, RunRef, RunView
@@ -86,4 +86,5 @@ def _view(
         dag=cache(partial(dags.read, run.ref.dag_id)),
         first_pokes=cache(partial(attempts.first_pokes, db, run.ref)),
         producers=cache(partial(producers.read, db, run)),
+        is_triggered_by_hand=cache(partial(triggers.is_by_hand, db, run)),
     )

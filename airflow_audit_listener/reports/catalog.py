@@ -17,6 +17,11 @@ class Report(NamedTuple):
 
 
 REPORTS = {
+    "incidents": Report(
+        "what is broken or was, since when, for how many runs, and the time to recover",
+        "CASE WHEN resolved_at IS NULL THEN 0 ELSE 1 END, opened_at DESC",
+        "dag_id kind cause opened_at resolved_at runs time_to_recover_sec",
+    ),
     "attempts": Report(
         "START and END paired: status, duration and queue wait",
         "event_time DESC, task_id, map_index",

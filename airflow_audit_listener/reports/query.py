@@ -78,7 +78,8 @@ def run_report(
 
 
 def _sources(db: Connection, name: str, scope: Scope) -> dict[str, Any]:
-    event, run = map(db.dialect.identifier_preparer.format_table, (schema.event, schema.run))
+    tables = (schema.event, schema.run, schema.incident)
+    event, run, incident = map(db.dialect.identifier_preparer.format_table, tables)
     columns = [f"j.{column}" for column in _COLUMNS.split()]
     for column, value in (errors("j.cause", "j.example") | {"error_type": "j.error_type"}).items():
         hide = "WHEN j.dag_id IN :hidden_dags AND j.error_type IS NOT NULL THEN :hidden_text"
@@ -104,6 +105,10 @@ def _sources(db: Connection, name: str, scope: Scope) -> dict[str, Any]:
         f"AND j.dag_id IN (SELECT j.dag_id {recent_runs})",
     }
     sources = {source: f"({rows} {clause})" for source, clause in clauses.items()}
+    sources["incidents"] = (
+        f"(SELECT j.*, j.id AS incident_id FROM {incident} AS j "
+        f"WHERE {dags} AND (j.resolved_at IS NULL OR j.resolved_at >= :since))"
+    )
 
     # The history of each task in scope: its last successes before the period, and those in it.
     series = f"SELECT DISTINCT j.dag_id, j.task_id, j.map_index FROM {event} AS j"

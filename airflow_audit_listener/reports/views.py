@@ -6,9 +6,11 @@ from .catalog import REPORTS, errors, sql_of, thresholds
 
 def statements(warehouse: Warehouse) -> list[str]:
     events, runs = map(warehouse.beside, ("pipeline_audit_events", "pipeline_run_events"))
+    incidents = warehouse.beside("pipeline_incident_states")
     values = {
         **dict.fromkeys(("events", "whole_runs", "history"), events),
         **dict.fromkeys(("runs", "run_history"), runs),
+        "incidents": incidents,
         "now": "CURRENT_TIMESTAMP()",
         **thresholds(),
     }
@@ -16,6 +18,7 @@ def statements(warehouse: Warehouse) -> list[str]:
     queries = {
         events: _once_each(warehouse.attempts, named),
         runs: _once_each(warehouse.runs, {}),
+        incidents: _latest(warehouse.incidents),
     }
     for name in REPORTS:
         queries[warehouse.beside(f"pipeline_{name}")] = sql_of(name, "snowflake", values)
@@ -40,4 +43,14 @@ def _once_each(table: Table, computed: dict[str, str]) -> str:
         f"SELECT\n    {columns}\nFROM {table.name} AS t\n"
         "WHERE t.audit_id IS NOT NULL\n"
         "QUALIFY ROW_NUMBER() OVER (PARTITION BY t.audit_id ORDER BY t.loaded_at) = 1"
+    )
+
+
+def _latest(table: Table) -> str:
+    columns = ",\n    ".join(f"t.{name}" for name in table.all_columns)
+    return (
+        f"-- The latest row of each incident.\nSELECT\n    {columns}\nFROM {table.name} AS t\n"
+        "QUALIFY ROW_NUMBER() OVER (\n"
+        "    PARTITION BY t.incident_id ORDER BY t.resolved_at ASC NULLS LAST, t.runs DESC\n"
+        ") = 1"
     )

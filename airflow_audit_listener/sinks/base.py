@@ -6,7 +6,10 @@ from abc import ABC, abstractmethod
 from collections.abc import Callable, Mapping, Sequence
 from typing import NamedTuple
 
+from sqlalchemy.engine import Connection
+
 from ..host.secrets import describe
+from ..journal import cursors
 from ..journal.lease import Term
 from ..model.events import Event
 from ..model.settings import Settings
@@ -18,6 +21,14 @@ class Refused(Exception):
 
 class Unwanted(Exception):
     """The destination has no use for this kind of data, and nobody said that it should."""
+
+
+class Busy(Exception):
+    """The destination has asked us to wait."""
+
+    def __init__(self, said: str, seconds: float) -> None:
+        super().__init__(said)
+        self.seconds = seconds
 
 
 class Receipt(NamedTuple):
@@ -33,7 +44,9 @@ class Sink(ABC):
     name: str  # of its cursor in the journal, so it never changes
     remedy: str  # what `doctor` advises when `check` fails
     is_archive = False  # it is owed every row, and lets the journal be pruned
-    has_outbox = False  # `audit_mail` is its own; Airflow's mail is muted only while that moves
+    reads_events = True  # else it sends notices
+    feeds_others = False  # they have work when it has done some
+    carries_mail = False  # Airflow's own mail is muted only while it moves
     page_size = 1000
     flush_interval: float = 0
     longest_back_off: float = 30
@@ -46,9 +59,14 @@ class Sink(ABC):
     def is_configured(cls, settings: Settings) -> bool:
         return True
 
-    @abstractmethod
+    @classmethod
+    def register(cls, db: Connection) -> None:
+        start = cursors.NO_EVENTS if not cls.reads_events else 0 if cls.is_archive else None
+        cursors.register(db, cls.name, start)
+
     def deliver(self, events: Sequence[Event]) -> Receipt:
         """Take these events, within a deadline. They may have been offered before."""
+        raise NotImplementedError
 
     @abstractmethod
     def check(self) -> str:

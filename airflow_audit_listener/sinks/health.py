@@ -8,9 +8,10 @@ from sqlalchemy import func, select
 from sqlalchemy.engine import Connection
 
 from .. import journal
-from ..journal import cursors, lease, mails, trouble
-from ..journal.schema import event, mail, set_aside
+from ..journal import cursors, lease, trouble
+from ..journal.schema import event, item, set_aside
 from ..model.events import now
+from ..model.notices import DEFERRED, HELD, PENDING, REFUSED, TO_SEND
 from . import registry
 
 _STALE = timedelta(minutes=2)
@@ -87,12 +88,9 @@ class Health:
 
     def mail_working_at(self) -> datetime | None:
         """The time up to which every failure has been mailed, but for single recipients' faults."""
-        stuck_since = [s.oldest_pending for s in self.sinks if s.name in _with_outbox()]
+        carriers = {sink.name for sink in registry.known() if sink.carries_mail}
+        stuck_since = [sink.oldest_pending for sink in self.sinks if sink.name in carriers]
         return self.swept_at and min(filter(None, [self.swept_at, *stuck_since]))
-
-
-def _with_outbox() -> set[str]:
-    return {sink.name for sink in registry.known() if sink.has_outbox}
 
 
 def read(db: Connection) -> Health:
@@ -118,15 +116,17 @@ def _sink(db: Connection, row: Any, head: int) -> SinkHealth:
         pending = db.scalar(select(func.count()).where(waiting)) or 0
     refused = select(func.count(), func.max(set_aside.c.reason)).where(set_aside.c.sink == row.name)
     deferred: tuple[Any, ...] = ()
-    if row.name in _with_outbox():
-        due = mail.c.state.in_(mails.TO_SEND) & (mail.c.due_at <= now())
+    if row.acked_seq == cursors.NO_EVENTS:
+        due = (item.c.sink == row.name) & item.c.state.in_(TO_SEND) & (item.c.due_at <= now())
         pending += db.scalar(select(func.count()).where(due)) or 0
-        # Mail that is held for a roll-up is not stuck, unless sending fails.
-        stuck = mail.c.state.in_((mails.PENDING, mails.HELD) if row.last_error else [mails.PENDING])
-        first_due = db.scalar(select(func.min(mail.c.due_at)).where(due, stuck))
+        # What is held for a roll-up is not stuck, unless sending fails.
+        stuck = item.c.state.in_((PENDING, HELD) if row.last_error else [PENDING])
+        first_due = db.scalar(select(func.min(item.c.due_at)).where(due, stuck))
         oldest = min(filter(None, (oldest, first_due)), default=None)
-        in_state = select(func.count(), func.max(mail.c.reason)).select_from(mail)
-        refused = in_state.filter_by(state=mails.REFUSED)
-        deferred = tuple(db.execute(in_state.filter_by(state=mails.DEFERRED)).one())
+        in_state = (
+            select(func.count(), func.max(item.c.reason)).select_from(item).filter_by(sink=row.name)
+        )
+        refused = in_state.filter_by(state=REFUSED)
+        deferred = tuple(db.execute(in_state.filter_by(state=DEFERRED)).one())
     known = (row.last_success_at, row.last_error, row.failures, row.unwanted)
     return SinkHealth(row.name, pending, oldest, *known, *db.execute(refused).one(), *deferred)

@@ -16,14 +16,19 @@ def read_health():
 
 class Carrier:
     def __init__(self, name, term, settings=None):
-        self.name, self.term = name, term
-        (sink,) = [sink for sink in registry.known() if sink.name == name]
+        self.name, self.term, settings = name, term, settings or Settings()
+        sink = {one.name: one for one in registry.known()}.get(name) or registry.find(
+            name, settings
+        )
         with lease.writing(term) as db:
-            cursors.register(db, name, with_history=sink.is_archive)
-        self.delivery = Delivery(name, settings or Settings(), term)
+            sink.register(db)
+        self.delivery = Delivery(name, settings, term, lambda: None)
+        self.feeder = None if sink.reads_events else Carrier("incidents", term, settings)
 
     def round(self):
         """Returns the sink's health afterwards."""
+        if self.feeder:
+            assert self.feeder.round().last_error is None
         try:
             self.delivery._round()
         except Exception as error:

@@ -5,6 +5,7 @@ import gzip
 import itertools
 import json
 import os
+import re
 import tempfile
 import threading
 from collections import Counter
@@ -101,7 +102,7 @@ class Emulator:
             self.merges.append(json.loads(statement)["sqlText"])
         if fault in _ERRORS and path == _ERRORS[fault][0]:
             answer = _error(*_ERRORS[fault][1:])
-        elif fault == "may not alter" and "ALTER TABLE" in statement:
+        elif fault == "may not alter" and re.search("(ALTER|CREATE) TABLE", statement):
             answer = _error(
                 "003001", "Insufficient privileges to operate on table", sqlState="42501"
             )

@@ -1,5 +1,6 @@
 """Made-up events, for tests of what reads the journal."""
 
+import re
 from collections import defaultdict
 from datetime import UTC, datetime, timedelta
 
@@ -15,11 +16,16 @@ def at(seconds=0, *, day=0):
     return T0 + timedelta(days=day, seconds=seconds)
 
 
+def number_of(run_id):
+    """Airflow's id of the run: 7 for "n7", and otherwise 1."""
+    return int(run_id[1:]) if re.fullmatch(r"n\d+", run_id) else 1
+
+
 def rows(dag_id, run_id, task_id, start, seconds=None, status="SUCCESS", error=None, **fields):
     """START and, unless `seconds` is None, END of an attempt; of the run if `task_id` is None."""
     if task_id:
         fields = {"try_number": 1, "map_index": -1, "pool": "default", "queue": "default"} | fields
-    key = ids.digest(1, dag_id, run_id)
+    key = ids.digest(number_of(run_id), dag_id, run_id)
     attempt_id = ids.digest(key, task_id, fields.get("map_index"), fields.get("try_number"), start)
     shared = {
         "attempt_id": attempt_id,
@@ -55,7 +61,7 @@ def append(events):
 
     by_run = defaultdict(list)
     for event in events:
-        by_run[RunRef(1, event.dag_id, event.run_id)].append(event)
+        by_run[RunRef(number_of(event.run_id), event.dag_id, event.run_id)].append(event)
     with lease.writing(None) as db:
         for ref, own in by_run.items():
             is_open = 2 * sum(event.phase == "START" for event in own) > len(own)
@@ -65,3 +71,14 @@ def append(events):
 
 def attempts(count, run_id="r", **fields):
     return [e for n in range(count) for e in rows("d", run_id, "t", at(), 1, map_index=n, **fields)]
+
+
+def run_of(dag_id, number, start, outcomes, tags=(), by_hand=False, **fields):
+    """A finished run. Each task, which is its own owner, passes or fails with the given message."""
+    run_id, events = f"n{number}", []
+    for task, message in outcomes.items():
+        context = {"owners": {task: task}, "tags": tags, "by_hand": by_hand} if message else {}
+        error = ("Error", message) if message else None
+        events += rows(dag_id, run_id, task, start, 0, error=error, context=context, **fields)[1:]
+    error = ("TaskFailure", "A task failed") if any(outcomes.values()) else None
+    return events + rows(dag_id, run_id, None, start, 0, error=error, **fields)[1:]

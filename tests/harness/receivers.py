@@ -1,9 +1,11 @@
-"""The demo's receivers, with faults, TLS and OTLP over HTTP added."""
+"""The demo's receivers, with faults, TLS, OTLP over HTTP and webhooks added."""
 
 import asyncio
 import gzip
+import json
 import threading
-from collections import Counter
+import time
+from collections import Counter, defaultdict
 from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 from pathlib import Path
 
@@ -149,14 +151,21 @@ class Mailbox(receivers.Mailbox):
         return "451 4.3.0 Try again later"
 
     def about(self, dag_id, to=None):
-        """Our mails about this DAG."""
-        ours = [m for m in self.mails if f"[Airflow] {dag_id} " in m.subject]
+        """Our mails about this DAG's failures."""
+        ours = [m for m in self.mails if f"[Airflow] {dag_id} " in m.subject and not _is_good(m)]
         return [mail for mail in ours if to is None or mail.to == [to]]
+
+    def recoveries(self, dag_id):
+        return [m for m in self.mails if f"[Airflow] {dag_id} " in m.subject and _is_good(m)]
 
     def native(self, dag_id):
         """Airflow's own mails about this DAG."""
         theirs = [mail for mail in self.mails if mail.subject.startswith("Airflow alert")]
         return [mail for mail in theirs if dag_id in mail.subject + mail.html]
+
+
+def _is_good(mail):
+    return mail.text.startswith(("Recovered: ", "Closed: "))
 
 
 def use_mailbox(server, monkeypatch, **env):
@@ -166,3 +175,105 @@ def use_mailbox(server, monkeypatch, **env):
     host = {"AIRFLOW__SMTP__SMTP_HOST": "127.0.0.1"}
     for name, value in (server.env | urls | host | env).items():
         monkeypatch.setenv(name, value)
+
+
+class Webhooks:
+    """Slack, PagerDuty, Teams and a plain endpoint. Each keeps to its service's published rules."""
+
+    SECRET, ROUTING_KEY = "T0/B0/hooksecret", "k" * 32
+
+    def __init__(self):
+        self.taken = defaultdict(list)  # bodies, by service
+        self.requests = defaultdict(list)  # the time, headers and status of each
+        self.answers = {}  # by service: a status and headers in place of its own, or "hung"
+        self.alerts = {}  # whether each is open
+        self.broken_rules = []
+
+    def __enter__(self):
+        hooks = self
+
+        class Handler(BaseHTTPRequestHandler):
+            def do_POST(self):
+                service, at = self.path.split("/")[1], time.monotonic()
+                raw = self.rfile.read(int(self.headers["Content-Length"]))
+                status, headers = hooks._answer(service, self, raw)
+                hooks.requests[service].append((at, dict(self.headers), status))
+                body = f"Cannot POST {self.path}".encode() if status >= 300 else b"ok"
+                self.send_response(status)
+                for name, value in {"Content-Length": len(body), **headers}.items():
+                    self.send_header(name, str(value))
+                self.end_headers()
+                self.wfile.write(body)
+
+            def log_message(self, *_):
+                pass
+
+        self._http = ThreadingHTTPServer(("127.0.0.1", 0), Handler)
+        threading.Thread(target=self._http.serve_forever, args=(0.05,), daemon=True).start()
+        self.url = url = f"http://127.0.0.1:{self._http.server_port}"
+        connections = {
+            "slack": {"conn_type": "slackwebhook", "password": f"{url}/slack/{self.SECRET}"},
+            "pager": {"conn_type": "pagerduty_events", "host": url, "password": self.ROUTING_KEY},
+            "teams": {"host": f"{url}/teams/x?sig={self.SECRET}", "extra": {"format": "Teams"}},
+            "hook": {"host": f"{url}/hook/{self.SECRET}", "extra": {"X-Token": "t"}},
+        }
+        self.env = {
+            f"AIRFLOW_CONN_{name.upper()}": json.dumps({"conn_type": "http"} | connection)
+            for name, connection in connections.items()
+        }
+        return self
+
+    def __exit__(self, failure=None, *_):
+        self.answers.clear()
+        self._http.shutdown()
+        self._http.server_close()
+        assert failure or not self.broken_rules
+
+    def _answer(self, service, request, raw):
+        wait_until(lambda: self.answers.get(service) != "hung", "the hang to end", 300)
+        answer = self.answers.get(service)
+        if answer := answer() if callable(answer) else answer:
+            if answer == "reply lost":
+                self.taken[service].append(json.loads(raw))
+            return (502, {}) if answer == "reply lost" else answer
+        try:
+            assert request.headers["Content-Type"] == "application/json"
+            status = getattr(self, f"_{service}")(request.path, body := json.loads(raw), len(raw))
+        except (AssertionError, LookupError) as error:
+            self.broken_rules.append((service, error))
+            return 400, {}
+        self.taken[service].append(body)
+        return status, {}
+
+    def _slack(self, path, body, size):
+        assert path == f"/slack/{self.SECRET}"
+        assert all(time.monotonic() - at >= 1 for at, *_ in self.requests["slack"])
+        assert 0 < len(body["blocks"]) <= 50
+        for block in body["blocks"]:
+            texts = block.get("elements") or [block["text"]]
+            most = 150 if block["type"] == "header" else 3000
+            assert len(texts) <= 10
+            assert all(0 < len(text["text"]) <= most for text in texts)
+        return 200
+
+    def _v2(self, path, body, size):
+        key = body["dedup_key"]
+        assert (path, body["routing_key"]) == ("/v2/enqueue", self.ROUTING_KEY)
+        assert (size <= 512_000, len(key) <= 255) == (True, True)
+        self.alerts[key] = {"trigger": True, "resolve": False}[body["event_action"]]
+        if self.alerts[key]:
+            assert 0 < len(body["payload"]["summary"]) <= 1024
+            assert body["payload"]["source"]
+            assert body["payload"]["severity"] in ("critical", "error", "warning", "info")
+        return 202
+
+    def _teams(self, path, body, size):
+        (attachment,) = body["attachments"]
+        assert (path, body["type"]) == (f"/teams/x?sig={self.SECRET}", "message")
+        assert attachment["contentType"] == "application/vnd.microsoft.card.adaptive"
+        assert (attachment["content"]["type"], size <= 28_000) == ("AdaptiveCard", True)
+        return 202
+
+    def _hook(self, path, body, size):
+        assert body["version"] == 1
+        return 204

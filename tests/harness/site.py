@@ -1,6 +1,7 @@
 """A real Airflow with the plugin installed, and everything that it delivers to."""
 
 import json
+import re
 import shutil
 from collections import defaultdict
 from contextlib import ExitStack, suppress
@@ -56,6 +57,7 @@ class Site(Sandbox):
             "AIRFLOW__DATABASE__SQL_ALCHEMY_CONN": self.database_url,
             "AIRFLOW__CORE__EXECUTOR": "LocalExecutor",
             "AIRFLOW__AUDIT__EMAIL_STORM_LIMIT": "0",
+            "AIRFLOW__AUDIT__REPEAT_INTERVAL": "0",
             "AIRFLOW__CORE__PARALLELISM": "6",
             "AIRFLOW__CORE__KILLED_TASK_CLEANUP_TIME": "3",
             "AIRFLOW__CORE__DAG_DISCOVERY_SAFE_MODE": "False",
@@ -166,9 +168,12 @@ class Site(Sandbox):
             self._tokens[user] = answer.json()["access_token"]
         return self._tokens[user]
 
-    def api(self, method, path, body=None, user="alice"):
+    def api(self, method, path, body=None, user="alice", headers=()):
         if VERSION >= (3, 0):
-            url, login = "api/v2", {"headers": {"Authorization": f"Bearer {self.token(user)}"}}
+            url, login = (
+                "api/v2",
+                {"headers": {"Authorization": f"Bearer {self.token(user)}", **dict(headers)}},
+            )
         else:
             url, login = "api/v1", {"auth": (user, PASSWORD)}
         answer = requests.request(method, f"{self.url}/{url}{path}", json=body, timeout=90, **login)
@@ -179,6 +184,24 @@ class Site(Sandbox):
         body = {"dag_run_id": run_id} | ({"logical_date": None} if VERSION >= (3, 0) else {})
         for dag_id in dag_ids:
             self.api("POST", f"/dags/{dag_id}/dagRuns", body)
+
+    def trigger_in_ui(self, dag_id, run_id):
+        """The request that the trigger form makes."""
+        if VERSION >= (3, 0):
+            body, page = {"dag_run_id": run_id, "logical_date": None}, {"Referer": self.url}
+            self.api("POST", f"/dags/{dag_id}/dagRuns", body, headers=page)
+            return
+        with requests.Session() as browser:
+
+            def submit(path, **form):
+                page = browser.get(f"{self.url}/login/", timeout=60).text
+                token = re.search(r'csrf_token"[^>]*(?:value|content)="([^"]+)', page)[1]
+                browser.post(
+                    self.url + path, {"csrf_token": token, **form}, timeout=60
+                ).raise_for_status()
+
+            submit("/login/", username="alice", password=PASSWORD)
+            submit(f"/dags/{dag_id}/trigger", run_id=run_id, conf="{}")
 
     def mark(self, dag_id, state, task_id=None, user="alice", run_id="r1"):
         run = f"/dags/{dag_id}/dagRuns/{quote(run_id)}"

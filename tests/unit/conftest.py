@@ -1,6 +1,6 @@
 import pytest
 import sqlalchemy
-from harness.receivers import Collector, HttpCollector, Mailbox, use_mailbox
+from harness.receivers import Collector, HttpCollector, Mailbox, Webhooks, use_mailbox
 
 
 @pytest.fixture
@@ -61,9 +61,32 @@ def mailbox(monkeypatch):
 
 
 @pytest.fixture
+def webhooks(monkeypatch):
+    with Webhooks() as server:
+        for name, value in server.env.items():
+            monkeypatch.setenv(name, value)
+        yield server
+
+
+@pytest.fixture
 def warehouse(emulator, monkeypatch):
     database = emulator.new_database()
     for name, value in database.env.items():
         monkeypatch.setenv(name, value)
     yield database
     emulator.fault = emulator.poison = None
+
+
+@pytest.fixture
+def dags_stay(monkeypatch):
+    """Made-up DAGs are not in Airflow's tables, and would count as removed."""
+    from airflow_audit_listener.incidents.upkeep import Removals
+
+    monkeypatch.setattr(Removals, "resolve", lambda *_: False)
+
+
+@pytest.fixture
+def office(journal, mailbox, webhooks, dags_stay, monkeypatch):
+    from harness.office import Office
+
+    return Office(monkeypatch)

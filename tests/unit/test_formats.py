@@ -68,6 +68,10 @@ def test_every_stored_value_is_still_there(stored, empty_database):
         for name, table in schema.metadata.tables.items():
             before = stored["journal"].get(name, [])
             after = db.execute(select(table)).mappings().all()
+            if name == "audit_sink":  # the cursor of mail has passed to incidents
+                rows = {row["name"]: dict(row) for row in after}
+                rows["mail"]["acked_seq"] = rows.pop("incidents")["acked_seq"]
+                after = rows.values()
             kept = [{key: row[key] for key in before[0]} for row in after]
             assert (len(kept), [row for row in before if row not in kept]) == (len(before), []), (
                 name

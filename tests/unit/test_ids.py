@@ -12,12 +12,16 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from airflow_audit_listener import journal
+from airflow_audit_listener.channels import content
+from airflow_audit_listener.channels.mail import render
 from airflow_audit_listener.host import keys, traces
+from airflow_audit_listener.host.database import engine
+from airflow_audit_listener.incidents import owe
+from airflow_audit_listener.incidents.track import Tracker
 from airflow_audit_listener.journal import lease, schema
-from airflow_audit_listener.journal.mails import Mail
 from airflow_audit_listener.model import ids
+from airflow_audit_listener.model.notices import Notice
 from airflow_audit_listener.model.snapshots import Action, RunRef
-from airflow_audit_listener.sinks.mail import digest, render
 
 from .test_reconciler import RUN, attempt, look
 
@@ -96,20 +100,20 @@ def test_the_keys_of_notes_that_wait_during_an_upgrade():
     assert keys.MUTED == "audit_muted_task_ids"
 
 
-def test_message_ids_and_threads():
-    failure = rows("d", "r", "t", at(), 1, error=("Error", "x"))[1]
-    one = digest.Digest(
-        Mail("a@example.com", "", "", 1, 1), [digest.CauseGroup([failure])], [], None
-    )
-    letters = (
-        render.run_letter(one, None),
-        render.roll_up_letter("a@example.com", [one.line], is_late=False),
-    )
-    assert [
-        letter.headers[name] for letter in letters for name in ("Message-ID", "References")
-    ] == [
+def test_message_ids_threads_and_incidents(journal):
+    (failure,) = append(rows("d", "r", "t", at(), 1, error=("Error", "x"))[1:])
+    items = owe.RunItems([], at())
+    items.fail(failure, "a@example.com", ["t"], None)
+    with engine().connect() as db:
+        letter = render.letter(
+            content.read(db, Notice("run", items.changed, {}, at())), "airflow", None
+        )
+    assert [letter.headers[name] for name in ("Message-ID", "References")] == [
         "<411e2fb332b42737e55555f22663e550@airflow-audit>",
         "<3518af01832d07a6afe4b377f78e4f50@airflow-audit>",
-        "<411e2fb332b42737e55555f22663e550@airflow-audit>",
-        "<d356152de93b956741574635f01668f9@airflow-audit>",
     ]
+    incident = Tracker([], {}).fail(failure, 1)
+    assert (incident.id, incident.topic) == (
+        "82b2a8cbea50fac6d653d048c6d90344",
+        "028f1148af7d3743d41048b697ac7748",
+    )

@@ -76,8 +76,8 @@ def test_only_closed_runs_that_every_sink_has_accepted_are_pruned(journal):
     ]
     events = append(runs)
     with lease.writing(None) as db:
-        cursors.register(db, "snowflake", with_history=True)
-        cursors.register(db, "traces", with_history=False)
+        cursors.register(db, "snowflake", 0)
+        cursors.register(db, "traces", None)
         cursors.advance(db, "snowflake", 0, events[-2].seq)
         cursors.settle(db, "traces", events, {events[2].seq: "no"})
     assert (retention.prune(at()), retention.prune(at(day=1)), retention.prune(at(day=1))) == (
@@ -95,7 +95,7 @@ def test_only_closed_runs_that_every_sink_has_accepted_are_pruned(journal):
 def test_health_counts_neither_the_journal_nor_a_large_backlog(journal, monkeypatch):
     monkeypatch.setattr(health, "_COUNTED", 5)
     with lease.writing(None) as db:
-        cursors.register(db, "snowflake", with_history=True)
+        cursors.register(db, "snowflake", 0)
     append(attempts(4))
     statements = []
     sql_events.listen(journal, "before_cursor_execute", lambda *call: statements.append(call[2]))

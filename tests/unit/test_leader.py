@@ -135,15 +135,15 @@ def test_but_not_for_dags_with_a_troubled_run(term, vouches_for, troubled, expec
     assert [vouches_for("cursed_0"), vouches_for("d")] == expected
 
 
-@pytest.mark.parametrize("has_outbox", [False, True])
-def test_nor_while_the_sink_that_mails_is_stuck(term, vouches_for, monkeypatch, has_outbox):
-    monkeypatch.setattr(Tap, "has_outbox", has_outbox)
+@pytest.mark.parametrize("carries_mail", [False, True])
+def test_nor_while_the_sink_that_mails_is_stuck(term, vouches_for, monkeypatch, carries_mail):
+    monkeypatch.setattr(Tap, "carries_mail", carries_mail)
     one = leader.Leader(Settings(), term)
     append(attempts(1))
     with lease.writing(term, swept_at=now()) as db:
         db.execute(schema.event.update().values(loaded_at=now() - timedelta(minutes=11)))
     one._publish_health()
-    assert vouches_for("d") == (not has_outbox)
+    assert vouches_for("d") == (not carries_mail)
 
 
 @pytest.mark.parametrize("value", [" ", "soon", "2027-01-01T00:00:00"])

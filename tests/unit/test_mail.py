@@ -1,12 +1,10 @@
-"""Planning, size and transport of mail, from a journal to a real SMTP server."""
+"""Size and transport of mail, from a journal to a real SMTP server."""
 
 import json
 import re
 import ssl
-from collections import defaultdict
 from dataclasses import replace
 from datetime import timedelta
-from itertools import accumulate
 from urllib.error import HTTPError
 
 import pytest
@@ -17,16 +15,17 @@ from harness.receivers import Mailbox, use_mailbox
 from hypothesis import given
 from hypothesis import strategies as st
 
+from airflow_audit_listener.channels import content, digest
+from airflow_audit_listener.channels.mail import render
 from airflow_audit_listener.host.runtime import logs, mail
 from airflow_audit_listener.journal import lease
-from airflow_audit_listener.journal.mails import TO_SEND
-from airflow_audit_listener.journal.schema import mail as mails
+from airflow_audit_listener.journal.schema import item as mails
 from airflow_audit_listener.model.events import now
+from airflow_audit_listener.model.notices import Item, Notice
 from airflow_audit_listener.model.settings import Settings, parse_settings
-from airflow_audit_listener.sinks.mail import digest, plan, render
-from airflow_audit_listener.sinks.mail.sink import MailSink
 
 PEOPLE = ("a@example.com", "b@example.com", "c@example.com")
+pytestmark = pytest.mark.usefixtures("dags_stay")
 
 
 def failure(dag_id, task_id, message, to=PEOPLE[:1], start=None, **fields):
@@ -37,56 +36,6 @@ def failure(dag_id, task_id, message, to=PEOPLE[:1], start=None, **fields):
 
 def run_end(dag_id, start=None):
     return rows(dag_id, "r1", None, start or now(), 0, error=("TaskFailure", "A task failed"))[1]
-
-
-@given(st.lists(st.tuples(st.sets(st.sampled_from(PEOPLE)), st.integers(0, 700)), max_size=8))
-def test_every_failure_reaches_each_recipient_once_in_at_most_two_mails(steps):
-    times = [at(seconds) for seconds in accumulate((pause for _, pause in steps), initial=0)]
-    events = [failure("d", f"t{n}", "x", sorted(to), times[n]) for n, (to, _) in enumerate(steps)]
-    events.append(run_end("d", times[-1]))
-    owed, told = [], defaultdict(list)
-
-    def send_due(time):
-        for one in owed:
-            if one.state == "pending" and one.due_at and one.due_at <= time:
-                one.state = "sent"
-                told[one.recipient].append((time, range(one.first_seq, one.last_seq + 1)))
-
-    for seq, event in enumerate(events, 1):
-        send_due(event.event_time)
-        event.seq = seq
-        for again in events[:seq]:  # a crash offers events a second time
-            plan.take(again, owed, (), Settings())
-    send_due(times[-1])
-    for person in PEOPLE:
-        own = [event for event in events if person in event.context.get("recipients", ())]
-        assert len(told[person]) <= min(2, len(own))
-        assert [sum(e.seq in seqs for _, seqs in told[person]) for e in own] == [1] * len(own)
-        if own:  # the first waits for the hold or the run's end, and no longer
-            due_at = min(own[0].event_time + timedelta(seconds=600), times[-1])
-            assert told[person][0][0] == min(time for time in times if time >= due_at)
-
-
-@given(st.lists(st.integers(0, 1500), max_size=60), st.integers(1, 5))
-def test_a_storm_keeps_to_the_limit_and_drops_no_run(arrivals, limit):
-    owed = [
-        plan.Mail(recipient="a", run_key="", pass_id="", first_seq=0, last_seq=0, due_at=at(s))
-        for s in sorted(arrivals)
-    ]
-    for time in map(at, range(0, 2200, 20)):
-        due = [one for one in owed if one.state in TO_SEND and one.due_at <= time]
-        recent = [one for one in owed if one.sent_at and one.sent_at > time - plan.STORM_WINDOW]
-        for group, state in zip(
-            plan.dispatch(due, recent, limit, at(-1))[:3],
-            ("sent", "held", "rolled_up"),
-            strict=True,
-        ):
-            for one in group:
-                one.state, one.sent_at = state, None if state == "held" else time
-        window = [one for one in owed if one.sent_at and one.sent_at > time - plan.STORM_WINDOW]
-        assert sum(one.state == "sent" for one in window) <= limit
-        assert len({one.sent_at for one in window if one.state == "rolled_up"}) <= 1
-    assert all(one.sent_at for one in owed)
 
 
 @given(st.lists(st.tuples(st.sampled_from(["disk", "network", "quota"]), st.integers(0, 9999))))
@@ -110,11 +59,6 @@ def read_logs(monkeypatch):
 
 
 @pytest.fixture
-def sink(journal, read_logs):
-    return MailSink(Settings(), None)
-
-
-@pytest.fixture
 def carrier(term, read_logs, mailbox):
     with lease.writing(term, swept_at=now()):
         pass
@@ -131,15 +75,15 @@ def heartbeat_is_fresh():
     return replace(read_health(), swept_at=(later := now())).mail_working_at() == later
 
 
-def test_the_worst_run_stays_under_80_kb_and_says_what_it_left_out(sink, mailbox):
+def test_the_worst_run_stays_under_80_kb_and_says_what_it_left_out(carrier, mailbox):
     letters = "abcdefghijklmnopqrst"
     failures = [
         failure("d" * 250, letter * 250, letter + "<😀>" * 600, map_index=index)
         for letter in letters
         for index in range(30)
     ]
-    sink.deliver(append([*failures, run_end("d" * 250)]))
-    sink.send_due(hurried=False)
+    append([*failures, run_end("d" * 250)])
+    carrier.round()
     (sent,) = mailbox.mails
     assert len(sent.raw) < 80_000
     assert "600 tasks failed" in sent.subject
@@ -147,18 +91,18 @@ def test_the_worst_run_stays_under_80_kb_and_says_what_it_left_out(sink, mailbox
     assert max(map(len, sent.raw.splitlines())) <= 998
 
 
-def test_200_failed_dags_are_five_mails_and_one_roll_up(sink, mailbox, journal):
+def test_200_failed_dags_are_five_mails_and_one_roll_up(carrier, mailbox, journal):
     dags = [f"pipeline_number_{number:03}" for number in range(200)]
     events = [
         e for n, d in enumerate(dags) for e in (failure(d, "load", f"node {n} is down"), run_end(d))
     ]
-    sink.deliver(append(events))
+    append(events)
     for _ in range(2):
-        sink.send_due(hurried=False)
+        carrier.round()
     assert len(mailbox.mails) == 5
     with journal.begin() as db:
         db.execute(mails.update().filter_by(state="sent").values(sent_at=at() - timedelta(days=1)))
-    sink.send_due(hurried=False)
+    carrier.round()
     (roll_up,) = mailbox.mails[5:]
     assert "195 more runs failed" in roll_up.subject
     assert [dag_id for dag_id in dags[5:] if f"/x/dags/{dag_id}/" not in roll_up.html] == []
@@ -269,13 +213,20 @@ def test_a_backlog_is_one_summary_for_each_recipient(term, mailbox, read_logs, l
 
 @pytest.mark.parametrize(("dags", "causes"), [(3, 1), (5000, 1), (5000, 5000)])
 def test_a_summary_of_any_size_fits_and_counts_every_run(dags, causes):
-    lines = [
-        digest.Line(
-            "airflow", f"dag_{n % dags}", f"run_{n}", *[f"Error {n % causes}"] * 2, 1, "", at(n)
+    items = [
+        Item(
+            **dict.fromkeys(("sink", "run_key", "pass_id"), ""),
+            **dict.fromkeys(("first_seq", "last_seq"), n),
+            recipient=PEOPLE[0],
+            dag_id=f"dag_{n % dags}",
+            causes={(error := f"Error {n % causes}"): {"example": error, "tasks": {"t": [n]}}},
+            first_at=at(n),
+            runs=1,
+            run_ids=[f"scheduled__2026-03-01T00:00:00+00:00_{n}"],
         )
         for n in range(5000)
     ]
-    letter = render.roll_up_letter(PEOPLE[0], lines, is_late=True)
+    letter = render.letter(content.read(None, Notice("summary", items, {}, at())), "airflow", None)
     assert len(letter.html + letter.text) <= render.MAX_BYTES
     assert letter.subject.startswith(f"[Airflow] 5,000 runs failed in {dags:,} DAGs")
     assert re.search(r"and [\d,]+ (earlier runs|more DAGs|more causes)", letter.text)
@@ -297,9 +248,9 @@ def test_a_bad_address_in_email_to_costs_no_one_a_mail(term, carrier, mailbox):
     assert told == [("a", "before"), ("a", "during"), ("b", "before"), ("b", "during")]
 
 
-def test_a_subject_cannot_smuggle_headers_or_encoded_words(sink, mailbox):
-    sink.deliver(append([failure("d", "t", "x\nBcc: e@example.com =?utf-8?q?=0A?="), run_end("d")]))
-    sink.send_due(hurried=False)
+def test_a_subject_cannot_smuggle_headers_or_encoded_words(carrier, mailbox):
+    append([failure("d", "t", "x\nBcc: e@example.com =?utf-8?q?=0A?="), run_end("d")])
+    carrier.round()
     assert mailbox.mails[0].subject.endswith("Error: x Bcc: … = ?utf-8?q?=0A?=")
 
 

@@ -10,6 +10,7 @@ import pytest
 from harness.history import append, at, rows
 
 from airflow_audit_listener.cli import output
+from airflow_audit_listener.incidents.sink import IncidentSink
 from airflow_audit_listener.model.settings import Settings
 from airflow_audit_listener.reports import views
 from airflow_audit_listener.reports.catalog import REPORTS
@@ -83,6 +84,7 @@ def history():
 @pytest.fixture
 def ask(journal):
     append(list(history()))
+    IncidentSink(Settings()).deliver(append([]))
 
     def ask(name, columns=None, since=None, **scope):
         with journal.connect() as db:
@@ -172,9 +174,10 @@ def test_delays(ask):
 def test_the_views_agree_with_the_journal_even_if_rows_are_doubled(ask, warehouse):
     sink = SnowflakeSink(Settings(snowflake_conn_id="warehouse"))
     sink.deliver(list(history()))
+    sink.send_due(hurried=False)
     for statement in views.statements(sink.warehouse):
         sink.execute(statement)
-    for table in ("ops.pipeline_audit_log", "ops.pipeline_run_log"):
+    for table in ("ops.pipeline_audit_log", "ops.pipeline_run_log", "ops.pipeline_incident_log"):
         sink.execute(f"INSERT INTO {table} SELECT * FROM {table}")
     sink.close()
 

@@ -12,14 +12,22 @@ def base_url() -> str:
     return url if url.startswith("http") and url != "http://localhost:8080" else ""
 
 
+def url(path: str) -> str:
+    return base_url() and base_url() + path
+
+
 def base_path() -> str:
     return urlsplit(option("api", "base_url")).path.rstrip("/")
 
 
+def dag_path(dag_id: str) -> str:
+    return f"/dags/{quote(dag_id)}"
+
+
 def run_path(dag_id: str, run_id: str) -> str:
     if not AIRFLOW.has_api_server:
-        return f"/dags/{quote(dag_id)}/grid?{urlencode({'dag_run_id': run_id})}"
-    return f"/dags/{quote(dag_id)}/runs/{quote(run_id, safe='')}"
+        return f"{dag_path(dag_id)}/grid?{urlencode({'dag_run_id': run_id})}"
+    return f"{dag_path(dag_id)}/runs/{quote(run_id, safe='')}"
 
 
 def log_path(event: Event) -> str:

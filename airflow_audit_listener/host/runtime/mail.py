@@ -14,6 +14,7 @@ from typing import Any
 from airflow.configuration import conf
 
 from ..config import AIRFLOW, flag, option
+from . import connections
 
 
 @dataclass(frozen=True)
@@ -38,7 +39,7 @@ def transport() -> Transport:
     if backend and not (backend.startswith("airflow.") and backend.endswith(".send_email_smtp")):
         return Transport(f"email_backend {backend}", _send_by_backend, _load_backend, True)
     conn_id = "smtp_default" if AIRFLOW.mails_by_connection else option("email", "email_conn_id")
-    connection = _connection(conn_id)
+    connection = connections.find(conn_id)
     host = option("smtp", "smtp_host") or "localhost"
     # Where only one of the two is set up, it serves on any version.
     if connection and connection.host and (AIRFLOW.mails_by_connection or host == "localhost"):
@@ -46,26 +47,13 @@ def transport() -> Transport:
         sender = option("email", "from_email") or connection.extra_dejson.get("from_email")
         return _smtp(where, partial(_open_hook, conn_id), sender)
     port = int(option("smtp", "smtp_port") or 25)
-    login = _connection(option("email", "email_conn_id"))
+    login = connections.find(option("email", "email_conn_id"))
     sender = option("smtp", "smtp_mail_from") or option("email", "from_email")
     return _smtp(f"[smtp] config ({host}:{port})", partial(_open_config, host, port, login), sender)
 
 
 def subject_template() -> str:
     return option("email", "subject_template")
-
-
-def _connection(conn_id: str) -> Any:
-    if AIRFLOW.has_sdk_hooks:
-        from airflow.sdk import BaseHook
-    else:
-        from airflow.hooks.base import BaseHook
-    try:
-        return BaseHook.get_connection(conn_id)
-    except Exception as error:
-        if type(error).__name__ == "AirflowNotFoundException":  # its module differs by version
-            return None
-        raise
 
 
 def _smtp(

@@ -56,6 +56,16 @@ def read(db: Connection, run: Run) -> list[Attempt]:
     return sorted(found, key=lambda attempt: attempt.try_number)
 
 
+def all_passed_at(db: Connection, dag_id: str, run_id: str, task_id: str | None) -> datetime | None:
+    """When the last expansion of a task ended, if each has passed or was not needed."""
+    query = select(live.c.state, func.max(live.c.end_date)).group_by(live.c.state)
+    query = query.filter_by(dag_id=dag_id, run_id=run_id, task_id=task_id)
+    if AIRFLOW.has_one_table_of_tries:
+        query = query.where(live.c.working_set)
+    ends: dict[str, datetime] = {state: at for state, at in db.execute(query)}  # noqa: C416
+    return ends.get("success") if ends.keys() <= {"success", "skipped", "removed"} else None
+
+
 def _tries(row: Any, earlier: list[Attempt], run: Run) -> Iterator[Attempt]:
     """Up to 3.3 one live row serves every try, and keeps its number until it is scheduled."""
     tries = {attempt.try_number: attempt for attempt in earlier}

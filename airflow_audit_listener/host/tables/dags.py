@@ -1,4 +1,4 @@
-"""A DAG's edges and recipients, read from its serialized JSON.
+"""A DAG's edges, owners and recipients, read from its serialized JSON.
 
 Airflow's deserializer is avoided: it imports the DAG's timetable and can fail, and a muted task
 whose recipients are unknown would go unreported.
@@ -9,16 +9,37 @@ import json
 import uuid
 import zlib
 from collections import defaultdict
+from collections.abc import Iterable
+from datetime import datetime
 from typing import Any
 
-from sqlalchemy import select
+from sqlalchemy import func, select
+from sqlalchemy.engine import Connection
 
 from ...model.addresses import parse_addresses
 from ...model.snapshots import DagVersion
+from ...plumbing.batching import BOUND_VALUES, batches
 from ..config import AIRFLOW, multi_team
 from ..database import engine
 from ..keys import MUTED
+from .models import dag as listed
 from .models import serialized_dag as stored
+
+# Its file is there, even if it is broken.
+_LIVES = ~listed.c.is_stale if AIRFLOW.has_renamed_columns else listed.c.is_active
+_LIVES |= listed.c.has_import_errors
+
+
+def living(db: Connection) -> set[str]:
+    return set(db.execute(select(listed.c.dag_id).where(_LIVES)).scalars())
+
+
+def stored_at(db: Connection, dag_ids: Iterable[str]) -> dict[str, datetime | None]:
+    """When each of those that live was last serialized."""
+    query = select(listed.c.dag_id, func.max(stored.c.last_updated)).group_by(listed.c.dag_id)
+    query = query.outerjoin_from(listed, stored, listed.c.dag_id == stored.c.dag_id).where(_LIVES)
+    pages = (query.where(listed.c.dag_id.in_(some)) for some in batches(dag_ids, BOUND_VALUES))
+    return {dag_id: at for page in pages for dag_id, at in db.execute(page)}
 
 
 def read(dag_id: str, version: str | None) -> DagVersion:
@@ -42,9 +63,10 @@ def _load(dag_id: str, dag_hash: str) -> DagVersion:
     defaults = document.get("client_defaults", {}).get("tasks", {})
     muted = set(_plain(dag.get("default_args", {})).get(MUTED, ()))
     upstream = defaultdict(list)
-    recipients, triggers = {}, {}
+    recipients, triggers, owners = {}, {}, {}
     for entry in dag["tasks"]:
         task = defaults | _plain(entry) | _plain(entry).get("partial_kwargs", {})
+        owners[task["task_id"]] = str(task.get("owner") or "airflow")  # the default is left out
         for downstream in task.get("downstream_task_ids", ()):
             upstream[downstream].append(task["task_id"])
         if isinstance(named := task.get("trigger_dag_id"), str) and "{" not in named:
@@ -55,7 +77,8 @@ def _load(dag_id: str, dag_hash: str) -> DagVersion:
     groups: dict[str, list[str]] = {}
     _add_groups(dag.get("task_group") or dag.get("_task_group") or {}, groups)
     timeout_sec = _plain(dag.get("dagrun_timeout"))
-    return DagVersion(dict(upstream), recipients, timeout_sec, groups, triggers)
+    tags = sorted(_plain(dag.get("tags")) or ())
+    return DagVersion(dict(upstream), recipients, timeout_sec, groups, triggers, owners, tags)
 
 
 def _add_groups(group: dict[str, Any], groups: dict[str, list[str]]) -> list[str]:

@@ -45,7 +45,9 @@ dag = _table("dag", "DagModel", "dag_id has_import_errors")
 variable = _table("variable", "Variable", "id key val is_encrypted")
 event_log = _table("log", "Log", "dttm event dag_id run_id task_id map_index try_number extra")
 reschedule = _table("taskreschedule", "TaskReschedule", "start_date")
-serialized_dag = _table("serialized_dag", "SerializedDagModel", "data data_compressed dag_hash")
+serialized_dag = _table(
+    "serialized_dag", "SerializedDagModel", "data data_compressed dag_hash last_updated"
+)
 _asset = "asset" if AIRFLOW.has_renamed_columns else "dataset"
 asset_event = _table(_asset, f"{_asset.title()}Event", "source_task_id source_map_index timestamp")
 consumed_event = import_module(f"airflow.models.{_asset}").association_table

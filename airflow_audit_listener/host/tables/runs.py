@@ -11,7 +11,7 @@ from ...model.events import now
 from ...model.snapshots import Run, RunRef
 from .. import keys, traces
 from ..config import AIRFLOW, native_tracing
-from .models import RUN_COLUMNS, dag, dag_run, of_run, optional, task_instance
+from .models import RUN_COLUMNS, dag_run, of_run, optional, task_instance
 
 _ENDINGS = ("success", "failed")
 _LOGICAL_DATE = dag_run.c["logical_date" if AIRFLOW.has_renamed_columns else "execution_date"]
@@ -59,12 +59,6 @@ def unfinished(db: Connection) -> dict[RunRef, Hashable]:
             fingerprint = (clear_number, *map(tuple, progress))
         found[RunRef(*ref)] = fingerprint
     return found
-
-
-def living_dags(db: Connection) -> set[str]:
-    """Those whose file is there, even if it is broken."""
-    is_there = ~dag.c.is_stale if AIRFLOW.has_renamed_columns else dag.c.is_active
-    return set(db.execute(select(dag.c.dag_id).where(is_there | dag.c.has_import_errors)).scalars())
 
 
 def newest_id(db: Connection) -> int:
@@ -120,18 +114,12 @@ def read(db: Connection, ref: RunRef) -> Run | None:
         ended_at=row.end_date,
         changed_at=row.updated_at or row.end_date or now(),
         triggered_by=row.triggering_user_name,
-        may_be_from_operator=_may_be_from_operator(row),
+        triggered_in=row.triggered_by and row.triggered_by.name.lower(),
         trace=trace or traces.derived(ref.dag_id, ref.run_id, row.start_date),
         note_keys={s: keys.of_run(row.id, row.clear_number, s) for s in {row.state, *_ENDINGS}},
         id_may_be_reused=not AIRFLOW.has_attempt_ids and db.dialect.name == "sqlite",
         dag_version_id=row.created_dag_version_id and str(row.created_dag_version_id),
     )
-
-
-def _may_be_from_operator(row: Any) -> bool:
-    if AIRFLOW.says_what_triggered:
-        return getattr(row.triggered_by, "name", None) == "OPERATOR"
-    return bool(row.run_type == "manual")
 
 
 def _refs(db: Connection, query: Any) -> set[RunRef]:

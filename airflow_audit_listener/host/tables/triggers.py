@@ -1,9 +1,9 @@
-"""What Airflow's tables say of how one DAG started another."""
+"""What Airflow's tables say of who or what started a run."""
 
 import json
 from collections.abc import Sequence
 from contextlib import suppress
-from datetime import datetime
+from datetime import datetime, timedelta
 from typing import NamedTuple
 from uuid import UUID
 
@@ -15,9 +15,10 @@ from ...model.snapshots import Run
 from ...plumbing.batching import batches
 from ..config import AIRFLOW
 from . import dags
-from .models import asset_event, consumed_event, xcom
+from .models import asset_event, consumed_event, event_log, xcom
 
 _AT_ONCE = 1000
+_TO_TRIGGER = timedelta(seconds=30)  # from when the command or request is logged
 
 
 class Source(NamedTuple):
@@ -26,6 +27,20 @@ class Source(NamedTuple):
     task_id: str
     map_index: int
     at: datetime
+
+
+def is_by_hand(db: Connection, run: Run) -> bool:
+    """In the UI or the CLI. Airflow 2 only logs that, often without naming the run."""
+    if AIRFLOW.says_what_triggered:
+        return run.triggered_in in ("ui", "cli")
+    if run.run_type != "manual" or not run.queued_at:
+        return False
+    asked = select(event_log.c.dttm).where(
+        event_log.c.dag_id == run.ref.dag_id,
+        event_log.c.event.in_(("trigger", "cli_dag_trigger")),
+        event_log.c.dttm.between(run.queued_at - _TO_TRIGGER, run.queued_at),
+    )
+    return db.scalar(asked.limit(1)) is not None
 
 
 def asset_sources(db: Connection, run: Run, limit: int) -> list[Source]:

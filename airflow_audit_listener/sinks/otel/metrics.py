@@ -74,18 +74,18 @@ class MetricSink(SignalSink):
         return Receipt()
 
     def send_due(self, *, hurried: bool) -> Receipt:
-        from ...host.tables import runs  # `status` loads every sink, and needs no Airflow models
+        from ...host.tables import dags  # `status` loads every sink, and needs no Airflow models
 
         if (early := self._export_at - time.monotonic()) > 0 and not hurried:
             return Receipt(again_in=early)
         temporality = sdk.AggregationTemporality.DELTA if otlp.prefers_deltas() else _CUMULATIVE
         with engine().connect() as db:
-            dags = runs.living_dags(db)
+            living = dags.living(db)
         after = ""
         while rows := self._page(after):
             self._export([_total(row.series, temporality) for row in rows])
             after = rows[-1].series_id
-            done = [r.series_id for r in rows if temporality != _CUMULATIVE or _is_over(r, dags)]
+            done = [r.series_id for r in rows if temporality != _CUMULATIVE or _is_over(r, living)]
             if done:
                 with lease.writing(self.term) as db:
                     db.execute(delete(metric).where(metric.c.series_id.in_(done)))

@@ -4,21 +4,23 @@ import json
 import logging
 import re
 from collections import defaultdict
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from contextlib import suppress
 from dataclasses import replace
 from datetime import datetime, timedelta
 from functools import partial
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, TypeVar
 
 from ...host.runtime import snowflake
 from ...journal.lease import Term
 from ...model import ids
 from ...model.events import Event, now
+from ...model.incidents import Incident
 from ...model.settings import Settings
 from ...plumbing.batching import batches
 from ...plumbing.deadline import within
 from ..base import Receipt, Refused, Sink, sift
+from . import incident_rows
 from .tables import Table, Warehouse
 
 log = logging.getLogger(__name__)
@@ -31,6 +33,9 @@ _DATA_ERRORS = range(100_000, 101_000)  # SQLSTATE 22000 also stands for spent c
 # start time than the courier did: Airflow resets it on each poke of a sensor.
 _LOOK_BACK = timedelta(days=31)
 _PRECISION = timedelta(seconds=1)  # of a hand-made column, at worst
+
+S = TypeVar("S", Event, Incident)
+Row = dict[str, object]
 
 
 class Landed(NamedTuple):
@@ -80,12 +85,34 @@ class SnowflakeSink(Sink):
             raise
         return attempts | runs
 
+    def send_due(self, *, hurried: bool) -> Receipt:
+        table, sent = self.warehouse.incidents, False
+        while incidents := incident_rows.unarchived(self.page_size):
+            if not self._merges or (
+                table.name not in self._merges and (hurried or self._connection)
+            ):
+                self.prepare_tables()
+            if table.name not in self._merges:
+                break
+            try:
+                self._merge(table, incidents, incident_rows.row)
+            except Exception:
+                self._merges = {}
+                raise
+            incident_rows.mark_archived(incidents, self.term)
+            sent = True
+            if len(incidents) < self.page_size:  # what has changed since waits for the next flush
+                break
+        return Receipt(sent)
+
     def check(self) -> str:
         self.prepare_tables()
         for merge in self._merges.values():
             self.execute(merge, "[]", now().isoformat())
         if self._owed:
-            raise Warning(f"Rows lack columns until their owner runs: {'; '.join(self._owed)};")
+            raise Warning(
+                f"Some data waits or is left out until an owner runs: {'; '.join(self._owed)};"
+            )
         return f"can write to {self.warehouse.table_name} through connection {self._conn_id}"
 
     def statuses(self, events: Sequence[Event]) -> dict[int, list[str]]:
@@ -105,6 +132,16 @@ class SnowflakeSink(Sink):
         """Changes only what is missing, so a role with no CREATE right works on ready tables."""
         self._owed = []
         self._merges = {table.name: table.merge(self._prepare(table)) for table in self._tables}
+        incidents = self.warehouse.incidents
+        try:
+            self._merges[incidents.name] = incidents.merge(self._prepare(incidents))
+        except (
+            Exception
+        ) as error:  # an upgrade does not stop the rows of a role that may only insert
+            if getattr(error, "errno", None) not in DENIED:
+                raise
+            log.warning("Incidents wait until an owner creates %s", incidents.name)
+            self._owed.append(" ".join(incidents.create().split()))
 
     def execute(self, statement: str, *values: str) -> list[Any]:
         """Those of our statements that have values are the ones that need a warehouse."""
@@ -155,18 +192,18 @@ class SnowflakeSink(Sink):
 
     def _write(self, table: Table, events: Sequence[Event]) -> None:
         try:
-            if self._merge(table, events) < len(events):
-                self._merge(table, _reruns(events, self._look_up([table], events)))
+            if self._merge(table, events, _event_row) < len(events):
+                self._merge(table, _reruns(events, self._look_up([table], events)), _event_row)
         except Exception as error:
             if getattr(error, "errno", None) in _DATA_ERRORS:
                 raise Refused(str(error)) from None
             raise
 
-    def _merge(self, table: Table, events: Sequence[Event]) -> int:
+    def _merge(self, table: Table, sources: Sequence[S], row: Callable[[S, Table], Row]) -> int:
         """Returns the number of rows that were new."""
-        rows = (_as_json(event, table) for event in events)
+        rows = (_as_json(row(source, table)) for source in sources)
         return sum(
-            self.execute(self._merges[table.name], f"[{','.join(batch)}]", _earliest(events))[0][0]
+            self.execute(self._merges[table.name], f"[{','.join(batch)}]", _earliest(sources))[0][0]
             for batch in batches(rows, _MAX_BYTES, len)
         )
 
@@ -194,11 +231,15 @@ def _reruns(events: Sequence[Event], landed: dict[str, list[Landed]]) -> list[Ev
     ]
 
 
-def _earliest(events: Sequence[Event]) -> str:
-    return (min(event.event_time for event in events) - _LOOK_BACK).isoformat()
+def _earliest(sources: Sequence[Event | Incident]) -> str:
+    return (min(source.event_time for source in sources) - _LOOK_BACK).isoformat()
 
 
-def _as_json(event: Event, table: Table) -> str:
+def _event_row(event: Event, table: Table) -> Row:
+    return {name: getattr(event, name) for name in table.columns}
+
+
+def _as_json(row: Row) -> str:
     # An absent key is SQL NULL, where a JSON null would be a VARIANT that holds null.
-    row = {name: value for name in table.columns if (value := getattr(event, name)) is not None}
-    return json.dumps(row, default=datetime.isoformat, separators=(",", ":"))
+    given = {name: value for name, value in row.items() if value is not None}
+    return json.dumps(given, default=datetime.isoformat, separators=(",", ":"))

@@ -1,4 +1,4 @@
-"""The tables in Snowflake. Their columns and types follow from `Event`."""
+"""The tables in Snowflake. The columns of attempts and runs follow from `Event`."""
 
 from collections.abc import Mapping
 from dataclasses import dataclass
@@ -16,6 +16,13 @@ _SQL_TYPES = {
     Details: "VARIANT",
 }
 _CASTS = {"TIMESTAMP_TZ": "::VARCHAR::TIMESTAMP_TZ", "VARIANT": ""}
+_INCIDENT_COLUMNS = {
+    **dict.fromkeys(
+        ["audit_id", "incident_id", "deployment", "dag_id", "kind", "cause", "example"], "VARCHAR"
+    ),
+    **dict.fromkeys(("event_time", "opened_at", "resolved_at"), "TIMESTAMP_TZ"),
+    "runs": "INTEGER",
+}
 _BOUND_ROWS = "LATERAL FLATTEN(INPUT => PARSE_JSON(?)) AS f"
 
 
@@ -81,7 +88,7 @@ class Warehouse:
         return f"{self.schema}.{name}".lstrip(".")
 
     def statements(self) -> list[str]:
-        return [self.attempts.create(), self.runs.create()]
+        return [self.attempts.create(), self.runs.create(), self.incidents.create()]
 
     @property
     def attempts(self) -> Table:
@@ -90,3 +97,8 @@ class Warehouse:
     @property
     def runs(self) -> Table:
         return Table(self.beside("pipeline_run_log"), _columns("runs"), ("details",))
+
+    @property
+    def incidents(self) -> Table:
+        """A row for each state of an incident that a flush has seen."""
+        return Table(self.beside("pipeline_incident_log"), _INCIDENT_COLUMNS, ())

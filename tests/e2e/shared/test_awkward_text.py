@@ -31,7 +31,7 @@ def test_the_canary_appears_nowhere_not_even_in_part(site):
         "rows": site.warehouse.query("SELECT * FROM ops.pipeline_audit_log"),
         "journal": [
             [tuple(map(str, row)) for row in site.sql(f"SELECT * FROM audit_{name}")]
-            for name in ("event", "inbox", "mail")
+            for name in ("event", "inbox", "mail", "incident", "thread")
         ],
         "otlp": site.collector.requests,
         "mail": [part.get_content() for part in mail.message.iter_parts()] + [mail.subject],

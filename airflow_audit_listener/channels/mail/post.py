@@ -1,7 +1,7 @@
 """Hands letters to the transport, and records what it did with them."""
 
 import logging
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable
 from datetime import datetime
 from functools import partial
 from typing import NamedTuple
@@ -10,22 +10,23 @@ from sqlalchemy import select, update
 
 from ...host.runtime.mail import Letter, transport
 from ...host.secrets import describe
-from ...journal import lease, mails
-from ...journal.mails import Mail
-from ...journal.schema import mail as stored
+from ...journal import lease, records
+from ...journal.schema import item as stored
 from ...model.events import now
+from ...model.notices import MAIL, PENDING, REFUSED, TO_SEND, Notice
 from ...plumbing.deadline import within
+from ..outbox import hold_lease, record
 from .refusals import EVERYONE, Refusal, refusal_of, state_after
 
 log = logging.getLogger(__name__)
 
 _SEND_SECONDS = 90
+_IS_MAIL = stored.c.sink == MAIL
 
 
 class Parcel(NamedTuple):
     letter: Letter
-    covered: Sequence[Mail]
-    state: str  # that they get once it is sent
+    notice: Notice
 
 
 class _TurnedAway(NamedTuple):
@@ -60,39 +61,36 @@ class Post:
 
     def _send(self, parcel: Parcel) -> _TurnedAway | None:
         letter, way = parcel.letter, within(_SEND_SECONDS, transport)
-        # A deposed leader must not send, and one that is about to must not be deposed.
-        with lease.writing(self._term, heartbeat_at=now()):
-            pass
+        hold_lease(self._term)
         try:
             within(_SEND_SECONDS, partial(way.send, letter))
         except Exception as error:
             if refusal := refusal_of(error, letter.to, by_backend=way.is_backend):
                 return _TurnedAway(parcel, error, refusal, now())
             raise
-        sent = {"message_id": letter.headers["Message-ID"], "subject": letter.subject}
-        with lease.writing(self._term) as db:
-            mails.change(db, parcel.covered, state=parcel.state, sent_at=now(), reason=None, **sent)
+        record(self._term, parcel.notice, letter.headers["Message-ID"], letter.subject)
         return None
 
     def _judge(self, turned_away: list[_TurnedAway]) -> None:
         outage = None
         with lease.writing(self._term) as db:
-            delivered_at = mails.last_delivered_at(db)
+            sent_at = select(stored.c.sent_at).where(_IS_MAIL, stored.c.sent_at.is_not(None))
+            delivered_at = db.scalar(sent_at.order_by(stored.c.sent_at.desc()).limit(1))
             tried_at = stored.c.tried_at
             since = tried_at > delivered_at if delivered_at else tried_at.is_not(None)
-            unserved = stored.c.state.in_((*mails.TO_SEND, mails.REFUSED)) & since
+            unserved = _IS_MAIL & stored.c.state.in_((*TO_SEND, REFUSED)) & since
             recipients = set(db.execute(select(stored.c.recipient).where(unserved)).scalars())
             recipients |= {one.parcel.letter.to for one in turned_away}
-            for (letter, covered, _), error, refusal, at in turned_away:
-                state = state_after(covered[-1], refusal, delivered_at, len(recipients), at)
+            for (letter, notice), error, refusal, at in turned_away:
+                state = state_after(notice.items, refusal, delivered_at, len(recipients), at)
                 reason = f"{letter.to}: {describe(error)}"
-                mails.change(db, covered, state=state, tried_at=at, reason=reason)
-                if state == mails.PENDING:
+                records.change(db, notice.items, state=state, tried_at=at, reason=reason)
+                if state == PENDING:
                     outage = error
-                elif state != covered[-1].state:
+                elif state != notice.items[0].state:
                     log.error("The mail server did not take the mail to %s", reason)
             if outage and len(recipients) >= EVERYONE:  # those just before were not at fault either
-                mistaken = update(stored).where(unserved, stored.c.state == mails.REFUSED)
-                db.execute(mistaken.values(state=mails.PENDING))
+                mistaken = update(stored).where(unserved, stored.c.state == REFUSED)
+                db.execute(mistaken.values(state=PENDING))
         if outage:
             raise outage

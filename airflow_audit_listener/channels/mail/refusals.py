@@ -2,10 +2,11 @@
 
 import re
 import smtplib
+from collections.abc import Sequence
 from datetime import datetime, timedelta
 from typing import NamedTuple
 
-from ...journal.mails import DEFERRED, PENDING, REFUSED, Mail
+from ...model.notices import DEFERRED, PENDING, REFUSED, Item
 
 EVERYONE = 3  # this many recipients turned away, and none served: the transport is down
 _GIVE_UP_AFTER = timedelta(days=5)
@@ -49,12 +50,17 @@ def _reply(code: int, said: bytes | str) -> Refusal | None:
 
 
 def state_after(
-    mail: Mail, refusal: Refusal, delivered_at: datetime | None, turned_away: int, now: datetime
+    items: Sequence[Item],
+    refusal: Refusal,
+    delivered_at: datetime | None,
+    turned_away: int,
+    now: datetime,
 ) -> str:
     """PENDING means that the transport is down.
 
     `delivered_at` is when it last took a mail, and `turned_away` its refused recipients since.
     """
+    mail = next(item for item in items if item.is_due(now))  # others may have been taken along
     assert mail.due_at
     is_own = refusal.is_plainly_its_own
     takes_other_mail = delivered_at is not None and delivered_at >= mail.due_at

@@ -1,22 +1,18 @@
-"""What a mail says: a run's failures, grouped by cause, as one recipient may see them."""
+"""A run's failures in full, grouped by cause, as one recipient may see them."""
 
-from collections import defaultdict
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, field
 from datetime import datetime
-from typing import NamedTuple
 
 from sqlalchemy import func, select
 from sqlalchemy.engine import Connection
 
-from ... import journal
-from ...causes.names import example_of
-from ...host.runtime.logs import Tail
-from ...journal.mails import Mail
-from ...journal.schema import event as events
-from ...model.events import Event
-from ...model.settings import Settings
-from .plan import is_news, named_in
+from .. import journal
+from ..host.runtime.logs import Tail
+from ..journal.schema import event as events
+from ..model.events import Event
+from ..model.notices import Item
+from ..plumbing.batching import grouped
 
 MAX_CAUSES = 8
 
@@ -36,7 +32,6 @@ class CauseGroup:
 
 @dataclass
 class Digest:
-    mail: Mail
     causes: list[CauseGroup]
     unfinished: list[str]
     run_status: str | None  # None while the run is going
@@ -52,59 +47,34 @@ class Digest:
         return max(self.causes, key=lambda cause: len(cause.failures)).first
 
     @property
-    def line(self) -> "Line":
-        run, leading = self.run, self.leading
-        names = (run.deployment, run.dag_id, run.run_id, leading.cause or "", example(leading))
-        return Line(*names, self.failed_tasks, run.audit_id, run.event_time)
+    def last(self) -> Event:
+        return max(
+            (one for cause in self.causes for one in cause.failures), key=lambda one: one.seq
+        )
 
     @property
     def failed_tasks(self) -> int:
         return sum(len(cause.failures) for cause in self.causes if not cause.first.is_run)
 
 
-class Line(NamedTuple):
-    """A run in a roll-up."""
-
-    deployment: str
-    dag_id: str
-    run_id: str
-    cause: str
-    example: str
-    failed_tasks: int
-    audit_id: str
-    event_time: datetime
-
-
-def example(failure: Event) -> str:
-    return example_of(failure.error_type or "", failure.error_message)
-
-
 def group_by_cause(failures: Iterable[Event]) -> list[CauseGroup]:
-    groups = defaultdict(list)
-    for failure in sorted(failures, key=lambda event: (event.event_time, event.seq)):
-        groups[failure.is_run, failure.cause].append(failure)
-    return [CauseGroup(group) for group in groups.values()]
+    in_order = sorted(failures, key=lambda event: (event.event_time, event.seq))
+    return list(map(CauseGroup, grouped(in_order, lambda e: (e.is_run, e.cause)).values()))
 
 
-def read(db: Connection, mail: Mail, settings: Settings) -> Digest:
+def read(db: Connection, items: Sequence[Item]) -> Digest:
+    """The items are about one pass."""
     bad = events.c.status.in_(("FAILED", "UPSTREAM_FAILED")) | events.c.task_id.is_(None)
-    known = journal.of_run(db, mail.run_key, bad, events.c.pass_id == mail.pass_id)
-    news = [e for e in known if mail.first_seq <= e.seq <= mail.last_seq and is_news(e)]
-    own = [event for event in news if mail.recipient in named_in(event)]
-    # If its first event does not name them, they were in `email_to` when this mail was planned.
-    hears_all = mail.recipient in settings.email_to or own[:1] != news[:1]
-    theirs = news if hears_all else own
-    causes = group_by_cause(theirs)
+    known = journal.of_run(db, items[0].run_key, bad, events.c.pass_id == items[0].pass_id)
+    theirs = {seq for item in items for seq in item.seqs}
+    causes = group_by_cause(event for event in known if event.seq in theirs)
     for cause in causes[:MAX_CAUSES]:
         cause.blocked = _blocked(cause, known)
-    unfinished = {
-        task
-        for event in theirs
-        for task, named in event.context.get("unfinished", {}).items()
-        if hears_all or mail.recipient in named
-    }
+    of_run = {event.seq for event in known if event.is_run}
+    shares = (share["tasks"] for item in items for share in item.causes.values())
+    unfinished = {t for tasks in shares for t in tasks if t and not of_run.isdisjoint(tasks[t])}
     ends = [event.status for event in known if event.is_run and event.ended_at]
-    return Digest(mail, causes, sorted(unfinished), ends[-1] if ends else None)
+    return Digest(causes, sorted(unfinished), ends[-1] if ends else None)
 
 
 def _blocked(cause: CauseGroup, known: Sequence[Event]) -> list[str]:

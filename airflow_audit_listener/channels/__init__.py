@@ -1,0 +1,1 @@
+"""Render notices and send them. What to send is decided in `incidents`."""

@@ -1,0 +1,1 @@
+"""Notices as letters, through the transport that Airflow has."""

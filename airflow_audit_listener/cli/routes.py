@@ -1,0 +1,48 @@
+import sys
+from argparse import Namespace
+from collections import defaultdict
+
+from ..host.config import settings
+from ..host.database import engine
+from ..host.tables import dags
+from ..incidents.audience import Subject, reasons
+from ..journal import migrate
+from ..model.routes import KINDS
+from . import output
+from .report import resolve
+from .silence import in_force
+
+_COLUMNS = ("recipient", "kinds", "tasks", "why", "silences")
+
+
+def run(args: Namespace) -> int:
+    migrate.require_current()
+    with engine().connect() as db:
+        dag_id = resolve("DAG", args.dag_id, dags.living(db), "Airflow")
+    dag, silences = dags.read(dag_id, None), in_force()
+    emails = {task: dag.recipients.get(task, ()) for task in dag.owners}
+    heard = defaultdict(set)
+    for kind in KINDS if settings().audits(dag_id) else ():
+        subject = Subject(dag_id, kind, dag.tags, dag.owners, emails)
+        for recipient, task, why in reasons(subject, settings()):
+            heard[recipient, why].add((kind, task))
+    rows = []
+    for (recipient, why), pairs in sorted(heard.items()):
+        kinds, tasks = (sorted(set(column)) for column in zip(*pairs, strict=True))
+        quiet = [str(s.id) for s in silences if any(s.covers(dag_id, *pair) for pair in pairs)]
+        named = "all" if len(tasks) == len(emails) else ", ".join(tasks)
+        rows.append(
+            dict(
+                zip(
+                    _COLUMNS,
+                    (recipient, ", ".join(kinds), named, why, ", ".join(quiet)),
+                    strict=True,
+                )
+            )
+        )
+    nobody = "Nobody would hear." if settings().audits(dag_id) else "It is in exclude_dags."
+    output.write(args.out, args.format, _COLUMNS, rows, nobody)
+    problems = [settings().problems.get(option) for option in ("routes", "email_to")]
+    for problem in filter(None, problems):
+        print(problem, file=sys.stderr)
+    return int(any(problems))

@@ -1,0 +1,67 @@
+"""Incidents, and the silences that keep them quiet."""
+
+from dataclasses import dataclass, field
+from datetime import datetime, timedelta
+from functools import lru_cache
+
+from . import ids
+from .routes import matches
+from .stored import Place
+
+WHOLE_RUN = ""  # in place of a task id
+
+
+@lru_cache(maxsize=4096)
+def topic_of(dag_id: str, kind: str, cause: str) -> str:
+    """What an incident shares with its earlier and later occurrences."""
+    return ids.digest(dag_id, kind, cause)
+
+
+@dataclass(kw_only=True, slots=True)
+class Incident:
+    id: str
+    topic: str
+    deployment: str
+    dag_id: str
+    kind: str
+    cause: str
+    example: str
+    opened_at: datetime
+    last_seen: datetime
+    resolved_at: datetime | None = None
+    runs: int = 0
+    first_seq: int
+    tasks: dict[str, Place] = field(default_factory=dict)  # that have yet to succeed
+    recipients: dict[str, str] = field(default_factory=dict)  # each with their latest run's key
+    was_removed: bool = False  # resolved by that, and not by a success
+    steady_sec: float = 0  # if it keeps coming back: how long a recovery must hold to be told
+    is_latest: bool = True  # of its topic
+    is_archived: bool = False  # as it now stands
+
+    @property
+    def event_time(self) -> datetime:
+        return self.resolved_at or self.last_seen
+
+    @property
+    def steady_at(self) -> datetime | None:
+        return self.resolved_at and self.resolved_at + timedelta(seconds=self.steady_sec)
+
+    def is_over(self, now: datetime) -> bool:
+        return self.steady_at is not None and self.steady_at <= now
+
+
+@dataclass(kw_only=True, slots=True)
+class Silence:
+    id: int | None = None
+    dag: str
+    task: str = "*"
+    kind: str | None = None
+    reason: str
+    created_by: str
+    created_at: datetime
+    expires_at: datetime
+    is_over: bool = False  # and what it kept quiet has been looked at again
+
+    def covers(self, dag_id: str, kind: str, task_id: str) -> bool:
+        is_named = matches(dag_id, self.dag.split(",")) and matches(task_id, self.task.split(","))
+        return is_named and self.kind in (None, kind)

@@ -1,1 +1,0 @@
-"""One mail per bad run and recipient: plan, digest, render, send."""
