@@ -11,6 +11,7 @@ sys.path.insert(0, str(Path(__file__).parents[1] / "tests"))
 
 import courier_load
 import journal_size
+import notices
 import task_cost
 from harness.databases import Postgres
 from harness.emulator import Emulator
@@ -27,6 +28,8 @@ BENCHMARKS = {
     "timeouts": courier_load.many_timeouts,
     "idle": courier_load.idle,
     "drain": journal_size.drain,
+    "notices": notices.simulated,
+    "incidents": notices.stored,
     "answers": journal_size.answers,
 }
 

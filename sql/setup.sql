@@ -21,7 +21,7 @@ GRANT USAGE ON DATABASE audit TO ROLE airflow_audit;
 GRANT USAGE ON SCHEMA audit.ops TO ROLE airflow_audit;
 
 -- The role then creates and owns the tables. To grant no CREATE, leave this out, have an owner
--- run tables.sql and views.sql, and grant SELECT and INSERT on the two tables.
+-- run tables.sql and views.sql, and grant SELECT and INSERT on the tables.
 GRANT CREATE TABLE, CREATE VIEW ON SCHEMA audit.ops TO ROLE airflow_audit;
 
 -- For people. Grant it to those who may read the audit tables, beside a warehouse of their own.

@@ -65,8 +65,8 @@ class IncidentSink(Sink):
         if not self._has_rerouted:
             changed, self._has_rerouted = upkeep.reroute(self.settings, self.term), True
         if hurried or time.monotonic() >= self._upkeep_at:
+            self._upkeep_at = time.monotonic() + _UPKEEP_SECONDS  # so a fault delays no events
             changed |= upkeep.end_silences(self.term) | self._removals.resolve(self.term)
-            self._upkeep_at = time.monotonic() + _UPKEEP_SECONDS
         return Receipt(changed, again_in=self._upkeep_at - time.monotonic())
 
     def check(self) -> str:

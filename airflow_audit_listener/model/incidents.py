@@ -2,19 +2,17 @@
 
 from dataclasses import dataclass, field
 from datetime import datetime, timedelta
-from functools import lru_cache
+from hashlib import sha256
 
-from . import ids
 from .routes import matches
 from .stored import Place
 
 WHOLE_RUN = ""  # in place of a task id
 
 
-@lru_cache(maxsize=4096)
 def topic_of(dag_id: str, kind: str, cause: str) -> str:
     """What an incident shares with its earlier and later occurrences."""
-    return ids.digest(dag_id, kind, cause)
+    return sha256(f"{dag_id} {kind} {cause}".encode()).hexdigest()[:32]  # `ids.digest` is slower
 
 
 @dataclass(kw_only=True, slots=True)

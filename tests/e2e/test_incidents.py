@@ -39,7 +39,7 @@ def site(new_site, webhooks):
 
 
 def incidents(site, dag_id):
-    """The runs of each, and whether it is resolved, once all that is journalled has been tracked."""
+    """The runs of each, and whether it is resolved, as of the journal's head."""
     behind = "name = 'incidents' AND acked_seq < (SELECT MAX(seq) FROM audit_event)"
     wait_until(lambda: not site.sql(f"SELECT 1 FROM audit_sink WHERE {behind}"), "incidents")
     found = site.sql("SELECT runs, resolved_at FROM audit_incident WHERE dag_id = :d", d=dag_id)
@@ -60,11 +60,12 @@ def test_repeats_are_quiet_runs_by_hand_are_not_and_the_recovery_is_a_reply(site
     wait_until(lambda: site.mailbox.about("sales_eu"), "the mail")
     webhooks.answers.clear()
     site.trigger("sales_eu", run_id="r2")
-    site.trigger("sales_eu", run_id="r3")
-    assert mails_after(3) == 1
+    assert mails_after(2) == 1
     site.clear("sales_eu", "load")
-    assert mails_after(4) == 2
+    assert mails_after(3) == 2
     site.trigger_in_ui("sales_eu", "in_ui")
+    assert mails_after(4) == 3
+    site.trigger("sales_eu", run_id="r3")
     assert mails_after(5) == 3
     site.run("airflow", "dags", "trigger", "sales_eu", "--run-id", "in_cli")
     assert (mails_after(6), incidents(site, "sales_eu")) == (4, [(5, False)])

@@ -215,7 +215,7 @@ class Webhooks:
             "slack": {"conn_type": "slackwebhook", "password": f"{url}/slack/{self.SECRET}"},
             "pager": {"conn_type": "pagerduty_events", "host": url, "password": self.ROUTING_KEY},
             "teams": {"host": f"{url}/teams/x?sig={self.SECRET}", "extra": {"format": "Teams"}},
-            "hook": {"host": f"{url}/hook/{self.SECRET}", "extra": {"X-Token": "t"}},
+            "hook": {"host": f"{url}/hook/{self.SECRET}", "extra": {"X-Team": "data"}},
         }
         self.env = {
             f"AIRFLOW_CONN_{name.upper()}": json.dumps({"conn_type": "http"} | connection)

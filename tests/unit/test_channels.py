@@ -37,7 +37,7 @@ def test_each_gives_cause_tasks_and_links_but_no_log_and_then_the_recovery(offic
     (before,), (after,) = opened["incidents"], closed["incidents"]
     assert (before["id"], before["resolved_at"]) == (after["id"], None)
     assert after["resolved_at"] > after["opened_at"]
-    assert webhooks.requests["hook"][0][1]["X-Token"] == "t"
+    assert webhooks.requests["hook"][0][1]["X-Team"] == "data"
     assert "format" not in webhooks.requests["teams"][0][1]
 
 

@@ -115,5 +115,5 @@ def test_message_ids_threads_and_incidents(journal):
     incident = Tracker([], {}).fail(failure, 1)
     assert (incident.id, incident.topic) == (
         "82b2a8cbea50fac6d653d048c6d90344",
-        "028f1148af7d3743d41048b697ac7748",
+        "621c97927788260e8113e8ae1056d8f9",
     )

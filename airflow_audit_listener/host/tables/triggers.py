@@ -7,7 +7,7 @@ from datetime import datetime, timedelta
 from typing import NamedTuple
 from uuid import UUID
 
-from sqlalchemy import select
+from sqlalchemy import func, select
 from sqlalchemy.engine import Connection
 
 from ...model.events import Event
@@ -15,7 +15,7 @@ from ...model.snapshots import Run
 from ...plumbing.batching import batches
 from ..config import AIRFLOW
 from . import dags
-from .models import asset_event, consumed_event, event_log, xcom
+from .models import asset_event, consumed_event, dag_run, event_log, xcom
 
 _AT_ONCE = 1000
 _TO_TRIGGER = timedelta(seconds=30)  # from when the command or request is logged
@@ -35,12 +35,16 @@ def is_by_hand(db: Connection, run: Run) -> bool:
         return run.triggered_in in ("ui", "cli")
     if run.run_type != "manual" or not run.queued_at:
         return False
-    asked = select(event_log.c.dttm).where(
+    asked = select(func.count(), func.min(event_log.c.dttm)).where(
         event_log.c.dag_id == run.ref.dag_id,
         event_log.c.event.in_(("trigger", "cli_dag_trigger")),
         event_log.c.dttm.between(run.queued_at - _TO_TRIGGER, run.queued_at),
     )
-    return db.scalar(asked.limit(1)) is not None
+    requests, since = db.execute(asked).one()
+    if not requests:
+        return False
+    made = select(func.count(dag_run.c.id)).where(dag_run.c.queued_at.between(since, run.queued_at))
+    return bool(requests >= db.scalar(made.filter_by(dag_id=run.ref.dag_id, run_type="manual")))
 
 
 def asset_sources(db: Connection, run: Run, limit: int) -> list[Source]:
