@@ -31,7 +31,7 @@ def webhooks():
 @pytest.fixture(scope="module")
 def site(new_site, webhooks):
     env = {"AIRFLOW__AUDIT__ROUTES": json.dumps(ROUTES), "AIRFLOW__AUDIT__REPEAT_INTERVAL": ""}
-    with new_site("incidents", **env, **webhooks.env) as site:
+    with new_site("incidents", "fragile", **env, **webhooks.env) as site:
         site.up().trigger("shared", "slow", "shards", "shrinks")
         site.trigger("overtaken", run_id="older")
         yield site
@@ -152,6 +152,17 @@ def test_removing_a_task_or_a_dag_closes_its_incidents(site):
     for dag_id in ("shrinks", "slow"):
         (mail,) = wait_until(lambda dag_id=dag_id: site.mailbox.recoveries(dag_id), dag_id)
         assert "Removed from Airflow" in mail.text
+
+
+@pytest.mark.breadth
+def test_a_file_that_stops_importing_closes_nothing(site):
+    site.trigger("fragile")
+    site.wait_for_runs("fragile")
+    (site.home / "dags/fragile.py").write_text("raise ImportError('no such package')")
+    site.run("airflow", "dags", "reserialize", check=False)
+    wait_until(lambda: site.sql("SELECT 1 FROM dag WHERE has_import_errors"), "the import error")
+    site.audit("flush")
+    assert incidents(site, "fragile") == [(1, False)]
 
 
 @pytest.mark.breadth

@@ -50,7 +50,7 @@ def test_failures_from_a_time_off_have_their_exceptions_and_are_one_summary(site
     assert site.end_of("in_bash", "breaks").cause == "ShellError: no-such-tool: command not found"
     (mail,) = [mail for mail in site.mailbox.mails if mail.subject.startswith("[Airflow]")]
     assert mail.subject.startswith(
-        "[Airflow] 4 runs failed in 2 DAGs while mail was held up - ValueE"
+        "[Airflow] 4 runs failed in 2 DAGs while notices were held up - ValueE"
     )
 
 

@@ -3,7 +3,7 @@
 import json
 import uuid
 
-from sqlalchemy import Column, Integer, MetaData, Table
+from sqlalchemy import Column, MetaData, Table
 
 from airflow_audit_listener.host.tables import models
 from airflow_audit_listener.model.events import now
@@ -12,17 +12,15 @@ from airflow_audit_listener.model.snapshots import RunRef
 _NEEDED = "dag_run task_instance task_reschedule dynamic_region log serialized_dag variable"
 
 
-def is_serial(column):
-    return column.name == "id" and isinstance(column.type, Integer)
-
-
 class AirflowTables:
     def __init__(self, engine):
         """Without their constraints, so that a test names only the columns that it cares about."""
         self._engine, metadata = engine, MetaData()
         for name in (*_NEEDED.split(), models.xcom.name):
             columns = (
-                Column(c.name, c.type, unique=c.unique, primary_key=is_serial(c))
+                Column(
+                    c.name, c.type, unique=c.unique, primary_key=c.name == "id" and c.primary_key
+                )
                 for c in models.dag_run.metadata.tables[name].c
             )
             Table(name, metadata, *columns)

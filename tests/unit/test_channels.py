@@ -67,7 +67,7 @@ def test_error_text_can_neither_mention_nor_link(office, webhooks):
 
 def test_the_largest_notice_fits_each_service_and_says_what_it_left_out(office, webhooks):
     names = [a + b for a in "ghijklmnopqrst" for b in "ghijklmnopqrst"]
-    failures = {name + "t" * 248 + str(n): name + "&😀" * 900 for name in names for n in range(2)}
+    failures = {name + "t" * 247 + str(n): name + "&😀" * 900 for name in names for n in range(2)}
     office.start(ALL).run("d" * 250, **failures)
     assert [len(webhooks.taken[service]) for service in SERVICES.values()] == [1, 1, 1, 2]
     assert sum(len(part["incidents"]) for part in webhooks.taken["hook"]) == len(names)
