@@ -25,6 +25,7 @@ class Capabilities:
         self.has_one_table_of_tries = minor >= (3, 4)  # before, a hook can see the next try's id
 
         self.says_what_triggered = minor >= (3, 0)
+        self.tells_ui_from_api = minor >= (3, 1)
         self.poke_resets_start = minor >= (3, 0)
         self.retry_deletes_xcoms = minor < (3, 4)  # through the backend's `purge()`
         self.commits_skip_before_hook = minor < (3, 0)

@@ -46,6 +46,7 @@ def incidents(site, dag_id):
     return [(runs, bool(resolved_at)) for runs, resolved_at in found]
 
 
+@pytest.mark.skipif(VERSION == (3, 0), reason="it records the REST API and the UI alike")
 def test_repeats_are_quiet_runs_by_hand_are_not_and_the_recovery_is_a_reply(site, webhooks):
     def mails_after(ends):
         site.wait_for_runs("sales_eu", ends=ends)
@@ -90,6 +91,15 @@ def test_repeats_are_quiet_runs_by_hand_are_not_and_the_recovery_is_a_reply(site
     assert float(theirs["time_to_recover_sec"]) == pytest.approx(
         row["time_to_recover_sec"], abs=0.01
     )
+
+
+@pytest.mark.skipif(VERSION != (3, 0), reason="the test above covers the others")
+def test_on_3_0_a_run_from_the_ui_is_told_at_once_too(site):
+    for ends in (1, 2):
+        site.trigger_in_ui("sales_eu", f"r{ends}")
+        site.wait_for_runs("sales_eu", ends=ends)
+    site.wait_for_delivery()
+    assert len(site.mailbox.about("sales_eu", to=FINANCE)) == 2
 
 
 def test_an_owner_hears_only_of_their_own_tasks_mapped_or_unfinished(site):

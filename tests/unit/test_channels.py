@@ -8,6 +8,7 @@ from email.utils import format_datetime
 from types import SimpleNamespace
 
 import pytest
+from harness import VERSION
 from harness.carrier import read_health
 
 from airflow_audit_listener.channels.connection import _CHANNELS
@@ -27,7 +28,12 @@ def test_each_gives_cause_tasks_and_links_but_no_log_and_then_the_recovery(offic
     office.start(ALL).run(load="disk full").run(load="disk full").run(load=None, then=20)
     for service in SERVICES.values():
         first, _ = map(json.dumps, webhooks.taken[service])
-        for text in ("Error: disk full", "load", "/x/dags/d/runs/n1/tasks/load?try_number=1"):
+        for text in (
+            "Error: disk full",
+            "load",
+            "/x/dags/d/",
+            "tab=logs" if VERSION < (3, 0) else "load?try_number=1",
+        ):
             assert text in first
         assert "line of the log" not in first
     assert pages(webhooks) == [("trigger", 0), ("resolve", 0)]

@@ -7,7 +7,7 @@ from datetime import datetime, timedelta
 from typing import NamedTuple
 from uuid import UUID
 
-from sqlalchemy import func, select
+from sqlalchemy import select
 from sqlalchemy.engine import Connection
 
 from ...model.events import Event
@@ -18,6 +18,7 @@ from . import dags
 from .models import asset_event, consumed_event, dag_run, event_log, xcom
 
 _AT_ONCE = 1000
+_BY_HAND = ("trigger", "cli_dag_trigger")
 _TO_TRIGGER = timedelta(seconds=30)  # from when the command or request is logged
 
 
@@ -30,21 +31,20 @@ class Source(NamedTuple):
 
 
 def is_by_hand(db: Connection, run: Run) -> bool:
-    """In the UI or the CLI. Airflow 2 only logs that, often without naming the run."""
+    """In the UI or the CLI. Where that is in doubt, a notice too many beats one too few."""
     if AIRFLOW.says_what_triggered:
-        return run.triggered_in in ("ui", "cli")
+        may_be_ui = run.triggered_in == "rest_api" and not AIRFLOW.tells_ui_from_api
+        return run.triggered_in in ("ui", "cli") or may_be_ui
     if run.run_type != "manual" or not run.queued_at:
         return False
-    asked = select(func.count(), func.min(event_log.c.dttm)).where(
-        event_log.c.dag_id == run.ref.dag_id,
-        event_log.c.event.in_(("trigger", "cli_dag_trigger")),
-        event_log.c.dttm.between(run.queued_at - _TO_TRIGGER, run.queued_at),
-    )
-    requests, since = db.execute(asked).one()
-    if not requests:
-        return False
-    made = select(func.count(dag_run.c.id)).where(dag_run.c.queued_at.between(since, run.queued_at))
-    return bool(requests >= db.scalar(made.filter_by(dag_id=run.ref.dag_id, run_type="manual")))
+    # Airflow 2 logs the request, often with no run id. Each can account for one run.
+    period, dag_id = (run.queued_at - _TO_TRIGGER, run.queued_at), run.ref.dag_id
+    logged = select(event_log.c.dttm).filter_by(dag_id=dag_id).order_by(event_log.c.dttm.desc())
+    logged = logged.where(event_log.c.event.in_(_BY_HAND), event_log.c.dttm.between(*period))
+    queued = select(dag_run.c.queued_at).filter_by(dag_id=dag_id, run_type="manual")
+    made = db.execute(queued.where(dag_run.c.queued_at.between(*period))).scalars().all()
+    requests = enumerate(db.execute(logged).scalars(), 1)
+    return any(count >= sum(at >= since for at in made) for count, since in requests)
 
 
 def asset_sources(db: Connection, run: Run, limit: int) -> list[Source]:
