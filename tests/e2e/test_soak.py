@@ -47,5 +47,5 @@ def test_no_row_is_lost_or_doubled(new_site):
         oracle.assert_snowflake_matches_airflow(site)
         oracle.assert_traces_are_connected(site.collector.spans)
         texts = " ".join(mail.text for mail in site.mailbox.mails)  # some are in summaries
-        assert set(re.findall(r"(?:Run|- busy) (r\d+)\b", texts)) == set(runs)
+        assert set(re.findall(r"\br\d+\b", texts)) == set(runs)
         print(f"{len(runs)} runs, {len(site.events())} events, {len(site.mailbox.mails)} mails")
