@@ -29,11 +29,8 @@ _REMEDIES = {
 
 
 def run(args: Namespace) -> int:
-    rows, remedies = (
-        [],
-        _REMEDIES
-        | {name: sink.remedy for name, sink in registry.configured(config.settings()).items()},
-    )
+    sinks = registry.configured(config.settings())
+    rows, remedies = [], _REMEDIES | {name: sink.remedy for name, sink in sinks.items()}
     for name, check in _checks(args.send_test_mail):
         try:
             result, detail = "ok", check()

@@ -31,15 +31,8 @@ def run(args: Namespace) -> int:
         kinds, tasks = (sorted(set(column)) for column in zip(*pairs, strict=True))
         quiet = [str(s.id) for s in silences if any(s.covers(dag_id, *pair) for pair in pairs)]
         named = "all" if len(tasks) == len(emails) else ", ".join(tasks)
-        rows.append(
-            dict(
-                zip(
-                    _COLUMNS,
-                    (recipient, ", ".join(kinds), named, why, ", ".join(quiet)),
-                    strict=True,
-                )
-            )
-        )
+        cells = (recipient, ", ".join(kinds), named, why, ", ".join(quiet))
+        rows.append(dict(zip(_COLUMNS, cells, strict=True)))
     nobody = "Nobody would hear." if settings().audits(dag_id) else "It is in exclude_dags."
     output.write(args.out, args.format, _COLUMNS, rows, nobody)
     problems = [settings().problems.get(option) for option in ("routes", "email_to")]

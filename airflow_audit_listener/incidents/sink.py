@@ -20,7 +20,6 @@ from .books import Books
 from .track import Tracker, topic_in
 
 _UPKEEP_SECONDS = 15
-_IS_OPEN = schema.incident.c.resolved_at.is_(None)
 
 
 class IncidentSink(Sink):
@@ -42,7 +41,9 @@ class IncidentSink(Sink):
         bad_runs = {event.run_key for event in failures}
         runs = bad_runs | {event.run_key for event in events if event.is_run}
         with engine().connect() as db:
-            known = records.among(db, Incident, "dag_id", (e.dag_id for e in events), _IS_OPEN)
+            known = records.among(
+                db, Incident, "dag_id", (e.dag_id for e in events), records.IS_OPEN
+            )
             owed = records.among(db, Item, "run_key", runs - bad_runs)
             if not (failures or known or owed):
                 return Receipt()
@@ -71,7 +72,7 @@ class IncidentSink(Sink):
 
     def check(self) -> str:
         with engine().connect() as db:
-            return f"{db.scalar(select(func.count()).where(_IS_OPEN)):,} open"
+            return f"{db.scalar(select(func.count()).where(records.IS_OPEN)):,} open"
 
 
 def _counted(db: Connection, run_keys: set[str], before: int) -> dict[tuple[str, str], int]:

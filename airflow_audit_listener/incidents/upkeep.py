@@ -33,7 +33,6 @@ from .books import Books
 from .track import Tracker, topic_in
 
 _RUNS_AT_ONCE = 100
-_IS_OPEN = schema.incident.c.resolved_at.is_(None)
 
 
 def reroute(settings: Settings, term: lease.Term | None) -> bool:
@@ -100,7 +99,7 @@ def end_silences(term: lease.Term | None) -> bool:
     with lease.writing(term) as db:
         kept_quiet = (item.c.state.in_(TO_SEND), item.c.form != RUN, item.c.due_at.is_(None))
         db.execute(update(item).where(*kept_quiet).values(state=PENDING, due_at=now()))
-        incidents = records.read(db, Incident, _IS_OPEN)
+        incidents = records.read(db, Incident, records.IS_OPEN)
         run_keys = (key for incident in incidents for key in incident.recipients.values())
         latest = {
             (one.recipient, one.run_key, topic): one
@@ -131,7 +130,7 @@ class Removals:
         from ..host.tables import dags  # `status` loads every sink, and needs no Airflow models
 
         with engine().connect() as db:
-            if not (incidents := records.read(db, Incident, _IS_OPEN)):
+            if not (incidents := records.read(db, Incident, records.IS_OPEN)):
                 return False
             audited = filter(self._settings.audits, {incident.dag_id for incident in incidents})
             stored_at = dags.stored_at(db, audited)

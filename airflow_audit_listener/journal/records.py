@@ -12,6 +12,7 @@ from ..plumbing.batching import BOUND_VALUES, batches
 from . import schema
 
 R = TypeVar("R", Incident, Item, Thread, Silence)
+IS_OPEN = schema.incident.c.resolved_at.is_(None)
 _TABLES = {
     Incident: schema.incident,
     Item: schema.item,

@@ -135,9 +135,8 @@ class SnowflakeSink(Sink):
         incidents = self.warehouse.incidents
         try:
             self._merges[incidents.name] = incidents.merge(self._prepare(incidents))
-        except (
-            Exception
-        ) as error:  # an upgrade does not stop the rows of a role that may only insert
+        except Exception as error:
+            # An upgrade does not stop the rows of a role that may only insert.
             if getattr(error, "errno", None) not in DENIED:
                 raise
             log.warning("Incidents wait until an owner creates %s", incidents.name)
