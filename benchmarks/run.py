@@ -13,6 +13,8 @@ import courier_load
 import journal_size
 import notices
 import task_cost
+import volumes
+import watching
 from harness.databases import Postgres
 from harness.emulator import Emulator
 from harness.site import Site
@@ -30,6 +32,8 @@ BENCHMARKS = {
     "drain": journal_size.drain,
     "notices": notices.simulated,
     "incidents": notices.stored,
+    "volumes": volumes.accuracy,
+    "watching": watching.cost,
     "answers": journal_size.answers,
 }
 

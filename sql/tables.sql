@@ -64,6 +64,7 @@ CREATE TABLE IF NOT EXISTS ops.pipeline_run_log (
     source VARCHAR,
     actor VARCHAR,
     details VARIANT,
+    next_due_at TIMESTAMP_TZ,
     loaded_at TIMESTAMP_TZ
 );
 

@@ -72,6 +72,7 @@ SELECT
     t.source,
     t.actor,
     t.details,
+    t.next_due_at,
     t.loaded_at
 FROM ops.pipeline_run_log AS t
 WHERE t.audit_id IS NOT NULL
@@ -98,7 +99,7 @@ QUALIFY ROW_NUMBER() OVER (
 ) = 1;
 
 CREATE OR REPLACE VIEW ops.pipeline_incidents COPY GRANTS AS
--- An incident is one DAG's failures with one cause, from the first until its tasks pass again.
+-- An incident is one DAG's trouble of one kind and cause, from when it opens until it resolves.
 SELECT
     i.deployment,
     i.dag_id,
@@ -335,7 +336,7 @@ GROUP BY deployment, cause;
 
 CREATE OR REPLACE VIEW ops.pipeline_windows COPY GRANTS AS
 -- One row per window that a run processed with success. A failed window shows as a gap before
--- the next one. A window with no length, as trigger timetables give, has no gap or overlap.
+-- the next one. So does a run that a trigger timetable, whose windows have no length, has missed.
 WITH passes AS (
     SELECT
         r.*,
@@ -351,6 +352,7 @@ processed AS (
         data_interval_start,
         data_interval_end,
         COUNT(*) AS times_processed,
+        MAX(next_due_at) AS next_due_at,
         MIN(ended_at) AS first_processed_at,
         MAX(ended_at) AS last_processed_at
     FROM passes
@@ -365,7 +367,13 @@ ordered AS (
             PARTITION BY p.deployment, p.dag_id
             ORDER BY p.data_interval_start, p.data_interval_end
             ROWS BETWEEN UNBOUNDED PRECEDING AND 1 PRECEDING
-        ) AS covered_until
+        ) AS covered_until,
+        LAG(p.next_due_at) OVER (
+            PARTITION BY p.deployment, p.dag_id ORDER BY p.data_interval_start, p.data_interval_end
+        ) AS due_at,
+        LAG(p.data_interval_end) OVER (
+            PARTITION BY p.deployment, p.dag_id ORDER BY p.data_interval_start, p.data_interval_end
+        ) AS previous_end
     FROM processed AS p
 ),
 
@@ -375,6 +383,11 @@ measured AS (
         CASE
             WHEN o.data_interval_end > o.data_interval_start
                 THEN DATEDIFF('millisecond', o.covered_until, o.data_interval_start) / 1000
+            -- A schedule of "every so often" slips by moments, and has missed nothing then.
+            WHEN
+                DATEDIFF('millisecond', o.due_at, o.data_interval_start) / 1000
+                >= LEAST(60, DATEDIFF('millisecond', o.previous_end, o.due_at) / 1000)
+                THEN DATEDIFF('millisecond', o.due_at, o.data_interval_start) / 1000
         END AS step_sec
     FROM ordered AS o
 )
@@ -400,6 +413,334 @@ SELECT
     END AS overlap_sec,
     DATEDIFF('millisecond', data_interval_end, first_processed_at) / 1000 AS lag_sec
 FROM measured;
+
+CREATE OR REPLACE VIEW ops.pipeline_volumes COPY GRANTS AS
+-- A load is a successful attempt with rows_written, and its `moment` is its logical date in seconds.
+-- Its peers are the loads nearest to the same time in earlier weeks.
+-- Unions and windows stand in for joins, which planners can make quadratic here.
+WITH loads AS (
+    SELECT
+        l.*,
+        ROW_NUMBER() OVER (PARTITION BY l.series, l.moment ORDER BY l.ended_at DESC) AS recency
+    FROM (
+        SELECT
+            e.*,
+            1 AS is_wanted,
+            1 AS is_compared,
+            NULLIF(
+                DATEDIFF('second', e.data_interval_start, e.data_interval_end), 0
+            ) AS interval_sec,
+            CONCAT_WS(' ', e.deployment, e.dag_id, e.task_id, e.map_index) AS series,
+            DATE_PART(EPOCH_SECOND, COALESCE(e.logical_date, e.event_time)) AS moment
+        FROM ops.pipeline_audit_events AS e
+        WHERE e.phase = 'END' AND e.status = 'SUCCESS' AND e.rows_written IS NOT NULL
+    ) AS l
+),
+
+steps AS (
+    SELECT
+        series,
+        moment,
+        is_compared,
+        run_type,
+        CAST(rows_written AS DOUBLE PRECISION) AS amount,
+        CASE WHEN rows_written = 0 THEN 1 ELSE 0 END AS is_zero,
+        ROW_NUMBER() OVER (PARTITION BY series ORDER BY moment) AS n,
+        moment - LAG(moment) OVER (PARTITION BY series ORDER BY moment) AS step,
+        interval_sec,
+        moment - LAG(moment, 5) OVER (PARTITION BY series ORDER BY moment) AS five_steps,
+        moment - MIN(moment) OVER (PARTITION BY series ORDER BY moment) AS age,
+        MIN(rows_written) OVER (
+            PARTITION BY series ORDER BY moment ROWS BETWEEN UNBOUNDED PRECEDING AND 1 PRECEDING
+        ) AS smallest_ever
+    FROM loads
+    WHERE recency = 1
+),
+
+-- Week 0 is an hour either side of last week. It counts in the weeks when clocks change.
+shifts AS (
+    SELECT
+        0 AS weeks_back,
+        601200 AS shift
+    UNION ALL
+    SELECT
+        0 AS weeks_back,
+        608400 AS shift
+    UNION ALL
+    SELECT
+        1 AS weeks_back,
+        604800 AS shift
+    UNION ALL
+    SELECT
+        2 AS weeks_back,
+        1209600 AS shift
+    UNION ALL
+    SELECT
+        3 AS weeks_back,
+        1814400 AS shift
+    UNION ALL
+    SELECT
+        4 AS weeks_back,
+        2419200 AS shift
+    UNION ALL
+    SELECT
+        5 AS weeks_back,
+        3024000 AS shift
+    UNION ALL
+    SELECT
+        6 AS weeks_back,
+        3628800 AS shift
+    UNION ALL
+    SELECT
+        7 AS weeks_back,
+        4233600 AS shift
+    UNION ALL
+    SELECT
+        8 AS weeks_back,
+        4838400 AS shift
+),
+
+-- Loads and the times that are looked for share a line, so a sort finds the nearest.
+places AS (
+    SELECT
+        series,
+        n,
+        -1 AS weeks_back,
+        COALESCE(moment - step / 2, -99999999999) AS place,
+        step,
+        step + COALESCE(interval_sec, step) AS gathered,
+        moment,
+        is_compared,
+        run_type,
+        is_zero,
+        five_steps,
+        age,
+        smallest_ever,
+        amount
+    FROM steps
+    UNION ALL
+    SELECT
+        s.series,
+        s.n,
+        w.weeks_back,
+        s.moment - w.shift AS place,
+        s.step,
+        s.step + COALESCE(s.interval_sec, s.step) AS gathered,
+        NULL AS moment,
+        NULL AS is_compared,
+        NULL AS run_type,
+        NULL AS is_zero,
+        NULL AS five_steps,
+        NULL AS age,
+        NULL AS smallest_ever,
+        NULL AS amount
+    FROM steps AS s
+    CROSS JOIN shifts AS w
+    WHERE
+        s.is_compared = 1
+        AND s.age >= w.shift - 10800
+        AND (
+            w.weeks_back > 0
+            OR s.moment % 31557600 BETWEEN 64 * 86400 AND 105 * 86400
+            OR s.moment % 31557600 BETWEEN 265 * 86400 AND 319 * 86400
+        )
+),
+
+placed AS (
+    SELECT
+        *,
+        COUNT(moment) OVER (PARTITION BY series ORDER BY place) AS nearest
+    FROM places
+),
+
+matched AS (
+    SELECT
+        *,
+        MAX(moment) OVER (PARTITION BY series, nearest) AS peer_moment,
+        MAX(amount) OVER (PARTITION BY series, nearest) AS peer_amount,
+        MAX(CASE WHEN weeks_back < 0 THEN gathered END) OVER (PARTITION BY series, nearest) AS peer_gathered
+    FROM placed
+),
+
+-- A load with another break before it, or interval, is no peer: it gathered rows for another span.
+peers AS (
+    SELECT
+        *,
+        CASE WHEN weeks_back IN (0, 1) THEN peer_amount END AS last_week,
+        CASE WHEN weeks_back > 0 THEN peer_amount END AS weekly,
+        CASE WHEN weeks_back > 0 THEN NULLIF(peer_amount, 0) END AS filled
+    FROM matched
+    WHERE
+        is_compared = 1
+        OR (
+            weeks_back >= 0
+            AND ABS(place - peer_moment) <= LEAST(step / 2, 10800)
+            AND ABS(COALESCE(peer_gathered, gathered) - gathered) <= 0.25 * gathered
+        )
+),
+
+history AS (
+    SELECT
+        series,
+        n,
+        MAX(moment) AS moment,
+        MAX(amount) AS amount,
+        MAX(run_type) AS run_type,
+        MAX(is_zero) AS is_zero,
+        MAX(five_steps) AS five_steps,
+        MAX(age) AS age,
+        MAX(smallest_ever) AS smallest_ever,
+        COUNT(weekly) AS weeks,
+        COUNT(filled) AS filled_weeks,
+        MIN(weekly) AS fewest_rows,
+        MAX(weekly) AS most_rows,
+        MIN(last_week) AS last_low,
+        MAX(last_week) AS last_high,
+        CASE
+            WHEN COUNT(filled) > 2 THEN (SUM(filled) - MIN(filled) - MAX(filled)) / (COUNT(filled) - 2)
+            ELSE AVG(filled)
+        END AS usual
+    FROM peers
+    GROUP BY series, n
+),
+
+compared AS (
+    SELECT
+        *,
+        NULLIF(amount, 0) / usual AS ratio,
+        LAG(is_zero * filled_weeks) OVER (PARTITION BY series ORDER BY n) AS after_odd_zero
+    FROM history
+),
+
+-- `lately` follows the median of the last three loads with rows, so a new level is soon expected.
+levelled AS (
+    SELECT
+        *,
+        usual * CASE
+            WHEN
+                COUNT(ratio) OVER (PARTITION BY series, is_zero ORDER BY n ROWS BETWEEN 3 PRECEDING AND 1 PRECEDING) = 3
+                THEN
+                    SUM(ratio) OVER (PARTITION BY series, is_zero ORDER BY n ROWS BETWEEN 3 PRECEDING AND 1 PRECEDING)
+                    - MIN(ratio) OVER (PARTITION BY series, is_zero ORDER BY n ROWS BETWEEN 3 PRECEDING AND 1 PRECEDING)
+                    - MAX(ratio) OVER (PARTITION BY series, is_zero ORDER BY n ROWS BETWEEN 3 PRECEDING AND 1 PRECEDING)
+            ELSE COALESCE(
+                AVG(ratio) OVER (PARTITION BY series, is_zero ORDER BY n ROWS BETWEEN 3 PRECEDING AND 1 PRECEDING), 1
+            )
+        END AS lately,
+        COUNT(CASE WHEN is_zero = 0 AND after_odd_zero > 0 THEN 1 END)
+            OVER (PARTITION BY series ORDER BY n ROWS BETWEEN 56 PRECEDING AND 1 PRECEDING) AS empty_spells,
+        COUNT(usual) OVER (PARTITION BY series ORDER BY n ROWS BETWEEN 56 PRECEDING AND 1 PRECEDING) AS compared_before
+    FROM compared
+),
+
+spread AS (
+    SELECT
+        *,
+        AVG(ABS(amount - lately) / (amount + lately))
+            OVER (PARTITION BY series, is_zero ORDER BY n ROWS BETWEEN 56 PRECEDING AND 1 PRECEDING) AS miss
+    FROM levelled
+),
+
+-- The range reaches half as far again for a steady task, and much further for an erratic one.
+tolerances AS (
+    SELECT
+        *,
+        CASE
+            WHEN filled_weeks >= 2 AND compared_before >= 5
+                THEN 1.5 + CASE WHEN is_zero = 0 THEN 8000 * miss * miss * miss * miss * miss ELSE 0 END
+        END AS factor,
+        -- Is it ever empty? Not so far; too new to say; at this time; often; by chance; no.
+        CASE
+            WHEN smallest_ever >= 10 AND n > 5 AND age >= 7 * 86400 THEN 1
+            WHEN smallest_ever >= 10 AND run_type = 'manual' AND five_steps < 3600 THEN 1
+            WHEN weeks < 3 OR compared_before < 4 THEN 0
+            WHEN last_low = 0 OR 4 * filled_weeks < 3 * weeks THEN 0
+            WHEN empty_spells > 0 AND 11 * (empty_spells + 1) > compared_before THEN 0
+            WHEN usual < 10 AND fewest_rows < most_rows THEN 0
+            ELSE 1
+        END AS least_rows
+    FROM spread
+),
+
+ranges AS (
+    SELECT
+        *,
+        CASE
+            WHEN least_rows = 0 AND is_zero = 1 THEN 0
+            ELSE GREATEST(least_rows, COALESCE(
+                ROUND(LEAST(usual, lately, COALESCE(last_low, usual)) / factor) - 5, 0
+            ))
+        END AS expected_low,
+        ROUND(GREATEST(usual, lately, COALESCE(last_high, usual)) * factor) + 5 AS expected_high
+    FROM tolerances
+),
+
+-- Every attempt gets the range of its logical date, also one that was run again.
+paired AS (
+    SELECT
+        deployment,
+        dag_id,
+        task_id,
+        map_index,
+        run_id,
+        logical_date,
+        ended_at,
+        rows_written,
+        attempt_id,
+        NULL AS expected_low,
+        NULL AS expected_high,
+        NULL AS weeks,
+        NULL AS fewest_rows,
+        NULL AS most_rows,
+        series,
+        moment
+    FROM loads
+    WHERE is_wanted = 1
+    UNION ALL
+    SELECT
+        NULL AS deployment,
+        NULL AS dag_id,
+        NULL AS task_id,
+        NULL AS map_index,
+        NULL AS run_id,
+        NULL AS logical_date,
+        NULL AS ended_at,
+        NULL AS rows_written,
+        NULL AS attempt_id,
+        expected_low,
+        expected_high,
+        weeks,
+        fewest_rows,
+        most_rows,
+        series,
+        moment
+    FROM ranges
+),
+
+judged AS (
+    SELECT
+        deployment,
+        dag_id,
+        task_id,
+        map_index,
+        run_id,
+        logical_date,
+        ended_at,
+        rows_written,
+        attempt_id,
+        MAX(expected_low) OVER (PARTITION BY series, moment) AS expected_low,
+        MAX(expected_high) OVER (PARTITION BY series, moment) AS expected_high,
+        MAX(weeks) OVER (PARTITION BY series, moment) AS weeks,
+        MAX(fewest_rows) OVER (PARTITION BY series, moment) AS fewest_rows,
+        MAX(most_rows) OVER (PARTITION BY series, moment) AS most_rows
+    FROM paired
+)
+
+SELECT
+    *,
+    COALESCE(rows_written < expected_low OR rows_written > expected_high, FALSE) AS anomalous
+FROM judged
+WHERE attempt_id IS NOT NULL;
 
 CREATE OR REPLACE VIEW ops.pipeline_delays COPY GRANTS AS
 -- The delay runs from the start of the run to the start of the attempt.

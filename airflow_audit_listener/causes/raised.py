@@ -27,11 +27,14 @@ class Raised(NamedTuple):
     is_named: bool = False  # by that one, in `raise ... from` or as a member of its group
 
     @property
-    def site(self) -> str | None:
+    def frame(self) -> Frame | None:
         """Where it left the user's own code, if it passed through any."""
         own = [frame for frame in self.frames if not _LIBRARY.search(frame.filename)]
-        last = (own or self.frames)[-1:]
-        return next((f"{PurePath(frame.filename).name}:{frame.name}" for frame in last), None)
+        return next(reversed(own or self.frames), None)
+
+    @property
+    def site(self) -> str | None:
+        return f"{PurePath(frame.filename).name}:{frame.name}" if (frame := self.frame) else None
 
 
 def wrapped(chain: Sequence[Raised]) -> list[Raised]:

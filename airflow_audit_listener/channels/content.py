@@ -12,11 +12,21 @@ from ..causes.names import example_of
 from ..host.runtime import links
 from ..model import ids
 from ..model.events import Event
-from ..model.incidents import Incident
+from ..model.incidents import ENDED, RECOVERED, Incident
 from ..model.notices import RECOVERY, REMINDER, RUN, SILENCED, SUMMARY, Item, Notice
+from ..model.routes import BROKEN, FAILED, MISSED, OVERDUE, VOLUME, WINDOW
 from ..plumbing.text import count_of, one_line, span_of_time, time_of
 from . import digest
 from .digest import Digest
+
+_KINDS = {
+    FAILED: "failed runs",
+    BROKEN: "broken file",
+    MISSED: "missed run",
+    OVERDUE: "overdue",
+    VOLUME: "unusual volume",
+    WINDOW: "skipped window",
+}
 
 
 @dataclass
@@ -46,9 +56,8 @@ class Section:
         if not (self.incident and (at := self.incident.resolved_at)):
             return ""
         lasted = span_of_time((at - self.incident.opened_at).total_seconds())
-        how = "Removed from Airflow" if self.incident.was_removed else "Recovered"
         doubt = "" if self.incident.is_over(self.at) else ", but it keeps coming back"
-        return f"{how} on {time_of(at)} UTC, after {lasted}{doubt}"
+        return f"{self.incident.ending} on {time_of(at)} UTC, after {lasted}{doubt}"
 
     def name_tasks(self, most: int) -> str:
         names = [task + f" × {n:,}" * (n > 1) for task, n in self.tasks.items() if task]
@@ -64,7 +73,7 @@ class Content:
     notice: Notice
     id: str  # changes only if the content does, so a repeat is known for one and news is not
     sections: list[Section]
-    digest: Digest | None  # of its run, unless it is about several DAGs or a recovery
+    digest: Digest | None  # of its run, if it tells of one DAG's failures
 
     @property
     def since(self) -> datetime:
@@ -73,6 +82,10 @@ class Content:
     @property
     def ends_silence(self) -> bool:
         return self.notice.form == REMINDER and any(i.form == SILENCED for i in self.notice.items)
+
+    @property
+    def is_of_failures(self) -> bool:
+        return all(section.kind == FAILED for section in self.sections)
 
     @property
     def has_recovered(self) -> bool:
@@ -85,8 +98,12 @@ class Content:
         dags = count_of(len(dag_ids), "DAG")
         named = dags if len(dag_ids) > 1 else one_line(self.sections[0].dag_id, 70)
         if form == RECOVERY:
-            passed = any(s.incident and not s.incident.was_removed for s in self.sections)
-            return f"Recovered: {named}" if passed else f"Closed: {named}"
+            endings = {section.incident.ending for section in self.sections if section.incident}
+            return f"{next((e for e in (RECOVERED, ENDED) if e in endings), 'Closed')}: {named}"
+        if not self.is_of_failures:
+            kinds = dict.fromkeys(_KINDS[section.kind] for section in self.sections)
+            why = " after a silence" if self.ends_silence else " reminder" * (form == REMINDER)
+            return f"{named}{why}: {', '.join(kinds)}"
         if self.ends_silence:
             return f"{named} still failing after a silence"
         if form == REMINDER:
@@ -114,7 +131,8 @@ def read(db: Connection, notice: Notice) -> Content:
     form, items, lead = notice.form, notice.items, notice.items[0]
     ended = sorted(one.resolved_at for one in notice.incidents.values() if one.resolved_at)
     others, of_run = items, None
-    if form == RUN or (form == REMINDER and all(item.dag_id == lead.dag_id for item in items)):
+    is_of_one_dag = all((item.dag_id, item.kind) == (lead.dag_id, FAILED) for item in items)
+    if form in (RUN, REMINDER) and is_of_one_dag:
         of_run = digest.read(db, [item for item in items if _is_same_pass(item, lead)])
     identity: list[str | int | datetime | None] = [notice.recipient]
     if form == RUN and of_run:
@@ -139,6 +157,8 @@ def sections_of(items: Iterable[Item], notice: Notice) -> list[Section]:
                 {task: len(seqs) or 1 for task, seqs in share["tasks"].items()}
             )
             section.runs += item.runs
+            if item.kind != FAILED and item.form != RECOVERY:
+                section.example = share["example"]  # the latest evidence
             section.run_ids += [one for one in item.run_ids if [one] != section.run_ids[-1:]]
             section.seq = next(
                 (seq for seqs in share["tasks"].values() for seq in seqs), section.seq

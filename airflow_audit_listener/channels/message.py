@@ -11,6 +11,7 @@ from ..incidents.plan import threads_after
 from ..journal import records
 from ..journal.schema import event, thread
 from ..model.notices import Notice, Thread
+from ..model.routes import FAILED
 from ..plumbing.batching import batches
 from ..plumbing.text import count_of, fit
 from . import content
@@ -47,11 +48,12 @@ def inert(text: str) -> str:
 
 def text_of(section: Section) -> str:
     tasks, runs = section.name_tasks(10), section.name_runs(10)
+    noun = "failed run" if section.kind == FAILED else "run"
     lines = [
         f"{section.dag_id}: {section.example}",
         section.outcome,
         tasks and f"Tasks: {fit(tasks, 600)}",
-        runs and f"{count_of(section.runs or 1, 'failed run')}: {fit(runs, 600)}",
+        runs and f"{count_of(section.runs or 1, noun)}: {fit(runs, 600)}",
     ]
     return inert("\n".join(filter(None, lines)))
 

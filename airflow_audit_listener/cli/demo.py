@@ -15,9 +15,11 @@ from ..demo.sandbox import Sandbox, wait_until
 from . import output
 
 _DAGS = ("sales_etl", "regional_export")
-_ROWS = """
+_SCHEDULED = "weekly_invoices"
+_ROWS = f"""
     SELECT dag_id, task_id, map_index, try_number, phase, status, error_type
-    FROM audit_event WHERE task_id IS NOT NULL ORDER BY dag_id DESC, event_time
+    FROM audit_event WHERE task_id IS NOT NULL AND dag_id <> '{_SCHEDULED}'
+    ORDER BY dag_id DESC, event_time
 """
 
 
@@ -38,18 +40,21 @@ def run(args: Namespace) -> int:
         collector, mailbox = stack.enter_context(Collector()), stack.enter_context(Mailbox())
         airflow = stack.enter_context(Sandbox(home, Path(__file__).parents[1] / "demo" / "dags"))
         airflow.env |= collector.env | mailbox.env | {"TMPDIR": str(home)}
+        airflow.env["AIRFLOW__AUDIT__WATCH_GRACE"] = "20"  # so that it looks more often
         progress("Setting up a throwaway Airflow on SQLite")
         airflow.prepare()
         progress("Starting the scheduler, which starts the courier")
         airflow.start_core()
-        progress(f"Running {' and '.join(_DAGS)}, which do not import the plugin")
+        progress(f"Running {', '.join(_DAGS)} and {_SCHEDULED}, which do not import the plugin")
         for dag_id in _DAGS:
             airflow.run("airflow", "dags", "trigger", dag_id)
-        wait_until(
-            lambda: sum(not span.parent for span in collector.spans) == len(_DAGS), "both traces"
-        )
-        progress("Waiting for the mail")
-        wait_until(lambda: mailbox.mails, "the mail")
+
+        def spans() -> list[Any]:
+            return [one for one in collector.spans if one.attributes["airflow.dag_id"] in _DAGS]
+
+        wait_until(lambda: sum(not span.parent for span in spans()) == len(_DAGS), "the traces")
+        progress("Waiting for the mails")
+        wait_until(lambda: len(mailbox.mails) > 1, "two mails", 200)
 
         with closing(sqlite3.connect(home / "airflow.db")) as db:
             db.row_factory = sqlite3.Row
@@ -57,11 +62,15 @@ def run(args: Namespace) -> int:
         print("\nAudit rows\n")
         output.write(sys.stdout, "table", list(rows[0]), rows, "")
         print("\nTraces, as received over OTLP")
-        _print_traces(collector.spans)
-        saved = Path(mkdtemp(prefix="airflow-audit-mail-")) / "mail.html"
-        saved.write_text(mailbox.mails[0].html, encoding="utf-8")
-        print(f"\nMails received: {len(mailbox.mails)}\n  {mailbox.mails[0].subject}")
-        print(f"  Saved as {saved}\n")
+        _print_traces(spans())
+        print(f"\nWhat {_SCHEDULED} wrote. Every run was green\n")
+        print(airflow.run("airflow-audit", "report", "volumes").stdout, end="")
+        print(f"\nMails received: {len(mailbox.mails)}")
+        folder = Path(mkdtemp(prefix="airflow-audit-mail-"))
+        for place, mail in enumerate(mailbox.mails, 1):
+            (saved := folder / f"mail-{place}.html").write_text(mail.html, encoding="utf-8")
+            print(f"  {mail.subject}\n    Saved as {saved}")
+        print()
         if args.serve:
             progress(f"Open {airflow.url} and choose Audit. Ctrl-C ends the demo.")
             threading.Event().wait()

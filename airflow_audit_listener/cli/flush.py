@@ -17,6 +17,7 @@ from ..incidents.sink import IncidentSink
 from ..journal import cursors, lease, migrate
 from ..model.events import now
 from ..sinks import health, registry
+from ..watch.sink import WatchSink
 
 
 def run(args: Namespace) -> int:
@@ -42,8 +43,10 @@ def run(args: Namespace) -> int:
         with lease.writing(None) as db:  # first, since other sinks send what it makes
             cursors.change(db, IncidentSink.name, flush_requested=True)
         wait_for("a sweep", has_swept)
-        with engine().connect() as db:
+        with lease.writing(None) as db:
             head = journal.head(db)
+            cursors.change(db, WatchSink.name, flush_requested=True)
+        wait_for("a look", lambda db: WatchSink.name not in cursors.asked_to_flush(db))
         wait_for("incidents", lambda db: _has_tracked(db, head))
         with lease.writing(None) as db:
             cursors.request_flush(db, replay=args.replay)

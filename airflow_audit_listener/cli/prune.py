@@ -18,6 +18,7 @@ def run(args: Namespace) -> int:
     before = args.before or now() - timedelta(days=settings().retention_days)
     dropped = sum(iter(lambda: retention.prune(before), 0))
     retention.prune_incidents(before, None, has_archive=bool(registry.archives(settings())))
+    retention.prune_loads(before, None)
     time = f"{before:%Y-%m-%d %H:%M} UTC"
     print(f"Dropped {dropped:,} events of runs from before {time}.", file=args.out)
     return 0

@@ -7,7 +7,7 @@ from ..host.database import engine
 from ..host.tables import dags
 from ..incidents.audience import Subject, reasons
 from ..journal import migrate
-from ..model.routes import KINDS
+from ..model.routes import FAILED
 from . import output
 from .report import resolve
 from .silence import in_force
@@ -22,7 +22,7 @@ def run(args: Namespace) -> int:
     dag, silences = dags.read(dag_id, None), in_force()
     emails = {task: dag.recipients.get(task, ()) for task in dag.owners}
     heard = defaultdict(set)
-    for kind in KINDS if settings().audits(dag_id) else ():
+    for kind in (FAILED, *settings().watch) if settings().audits(dag_id) else ():
         subject = Subject(dag_id, kind, dag.tags, dag.owners, emails)
         for recipient, task, why in reasons(subject, settings()):
             heard[recipient, why].add((kind, task))

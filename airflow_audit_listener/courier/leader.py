@@ -127,3 +127,4 @@ class Leader:
             while retention.prune(before, self._term) and not self._done.wait(0.1):
                 pass
             retention.prune_incidents(before, self._term, has_archive=True)
+            retention.prune_loads(before, self._term)

@@ -24,6 +24,8 @@ class Capabilities:
         self.has_stats_functions = minor >= (3, 3)
         self.has_one_table_of_tries = minor >= (3, 4)  # before, a hook can see the next try's id
 
+        self.has_decoders = minor >= (3, 2)
+        self.forgets_broken_dags = minor < (3, 0)  # it deletes their serialized form
         self.says_what_triggered = minor >= (3, 0)
         self.tells_ui_from_api = minor >= (3, 1)
         self.poke_resets_start = minor >= (3, 0)

@@ -2,6 +2,7 @@
 
 import re
 import sys
+from collections.abc import Iterable
 from importlib import import_module
 
 from ..plumbing.text import CUT, cleaned, fit
@@ -11,6 +12,9 @@ DROPPED = "[dropped: could not be redacted]"
 MAX_VALUE = 1_000
 _LONGEST_SECRET = 64_000
 _URI_PASSWORD = re.compile(r"(://[^\s/:@]{0,250}:)[^\s/]{1,2000}@")
+_NAMED_VALUE = re.compile(
+    r"""\b(\w{1,100})['"]?\s?[=:]\s?(?=('[^']*'|"[^"]*"|(?:Bearer |Basic )?\S+))"""
+)
 
 if AIRFLOW.has_two_maskers:
     _MASKERS = ["airflow.sdk._shared.secrets_masker", "airflow._shared.secrets_masker"]
@@ -38,6 +42,20 @@ def _mask_every_form(text: str) -> str:
 def is_sensitive(name: str) -> bool:
     """Whether Airflow hides what has this name, such as "password"."""
     return _mask("?", name) != "?"
+
+
+def without(text: str, secrets: Iterable[str]) -> str:
+    """For text from a process whose masker we cannot ask."""
+    for secret in sorted(secrets, key=len, reverse=True):
+        text = text.replace(secret, "***").replace(repr(secret)[1:-1], "***")
+    return text
+
+
+def without_named(text: str) -> str:
+    """Masks the value in such as `password=...`."""
+    return without(
+        text, (value for name, value in _NAMED_VALUE.findall(text) if is_sensitive(name))
+    )
 
 
 def redact(value: object, max_bytes: int = MAX_VALUE) -> str:

@@ -9,7 +9,7 @@ from sqlalchemy.engine import Connection
 from ..journal import cursors, records, schema
 from ..model.events import END, Event, now
 from ..model.incidents import Incident
-from ..model.notices import Item, sink_of
+from ..model.notices import Item
 from ..model.settings import Settings
 from ..plumbing.batching import grouped
 from . import audience, owe
@@ -43,11 +43,8 @@ class Books:
 
     def save(self, tracker: Tracker) -> bool:
         """Returns whether anything has changed."""
-        sinks = cursors.read_all(self._db)
         items = [item for run in self._runs.values() for item in run.changed]
-        for incident in tracker.resolved:
-            served = (one for one in incident.recipients if sink_of(one) in sinks)
-            items += [owe.recovery(incident, recipient) for recipient in served]
+        items += owe.recoveries(tracker.resolved, cursors.read_all(self._db))
         records.save(self._db, items)
         records.save(self._db, list(tracker.changed.values()))
         return bool(items or tracker.changed)

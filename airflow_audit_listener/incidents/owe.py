@@ -83,7 +83,11 @@ def _item_for(event: Event, recipient: str, earlier: Item | None, hold: timedelt
     )
 
 
-def recovery(incident: Incident, recipient: str) -> Item:
+def recoveries(resolved: Iterable[Incident], sinks: Collection[str]) -> list[Item]:
+    return [_recovery(one, to) for one in resolved for to in one.recipients if sink_of(to) in sinks]
+
+
+def _recovery(incident: Incident, recipient: str) -> Item:
     assert incident.resolved_at
     assert incident.steady_at
     return Item(
@@ -94,7 +98,7 @@ def recovery(incident: Incident, recipient: str) -> Item:
         kind=incident.kind,
         causes={incident.cause: Share(example="", tasks={})},  # `plan` knows what they were told
         run_key=incident.id,
-        pass_id=incident.id,
+        pass_id=incident.occasion or incident.id,
         first_seq=incident.first_seq,
         last_seq=incident.first_seq,
         first_at=incident.resolved_at,

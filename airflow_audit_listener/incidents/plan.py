@@ -4,6 +4,7 @@ from collections.abc import Mapping, Sequence
 from copy import copy
 from datetime import datetime, timedelta
 from itertools import chain
+from operator import attrgetter
 from typing import NamedTuple
 
 from ..model import ids
@@ -27,6 +28,7 @@ STORM_WINDOW = timedelta(minutes=5)
 POLL = timedelta(seconds=2)
 _PAUSES_IN_A_STORM = {REMINDER: STORM_WINDOW, RECOVERY: timedelta(seconds=30)}
 _BACK_OFF = (timedelta(seconds=5), timedelta(minutes=15))
+_DAG_AND_KIND = attrgetter("dag_id", "kind")
 
 Group = Sequence[Item]  # what would make one notice, but for a storm
 
@@ -91,8 +93,8 @@ class _Plan:
     def __init__(self, ledger: Ledger, moment: Moment) -> None:
         self._ledger, self._moment, self._now = ledger, moment, moment.now
         self._limit = moment.settings.email_storm_limit
-        by_dag = grouped(map(copy, ledger.items), lambda item: item.dag_id)
-        self._dags = {dag_id: Triage(items, ledger, moment) for dag_id, items in by_dag.items()}
+        by_dag = grouped(map(copy, ledger.items), _DAG_AND_KIND)
+        self._dags = {key: Triage(items, ledger, moment) for key, items in by_dag.items()}
         self._told: set[str] = set()  # the topics in these notices
         self.notices: list[Notice] = []
 
@@ -107,7 +109,7 @@ class _Plan:
 
     def tell_news(self) -> None:
         """Only news counts against the storm limit."""
-        news = [group for dag in self._dags.values() for group in dag.news if self._is_ready(group)]
+        news = self._ready([group for dag in self._dags.values() for group in dag.news])
         news.sort(key=lambda group: group[0].first_seq)
         recent = [form for form, _ in self._ledger.recent if form in (RUN, ROLL_UP)]
         in_storm = ROLL_UP in recent or any(group[0].state == HELD for group in news)
@@ -128,11 +130,11 @@ class _Plan:
         untold = [
             [one for one in dag.recoveries if one.topics[0] not in self._told] for dag in dags
         ]
-        self._pace(RECOVERY, list(filter(self._is_ready, untold)))
+        self._pace(RECOVERY, self._ready(untold))
 
     def remind(self) -> None:
-        newest_first = (dag.repeats[::-1] for dag in self._dags.values())
-        self._pace(REMINDER, list(filter(self._is_ready, newest_first)))
+        newest_first = [dag.repeats[::-1] for dag in self._dags.values()]
+        self._pace(REMINDER, self._ready(newest_first))
 
     def _pace(self, form: str, groups: Sequence[Group]) -> None:
         """A notice for each DAG, or one for all where that would be too many."""
@@ -144,6 +146,11 @@ class _Plan:
             self._send(form, groups)
         else:
             self._hold(groups)
+
+    def _ready(self, groups: Sequence[Group]) -> list[Group]:
+        """What one occasion, such as an outage, does to several DAGs is one group."""
+        alike = grouped(filter(self._is_ready, groups), lambda group: group[0].pass_id)
+        return [list(chain(*some)) for some in alike.values()]
 
     def _is_ready(self, group: Group) -> bool:
         due = (item for item in group if item.is_due(self._now))
@@ -159,8 +166,8 @@ class _Plan:
         if not (items := list(chain(*groups))):
             return
         takes_all = form in (ROLL_UP, SUMMARY) or (form == RUN and self.is_late(items[0]))
-        for dag_id in dict.fromkeys(item.dag_id for item in items) if form != REMINDER else ():
-            items += self._dags[dag_id].take_repeats(all_of_them=takes_all)
+        for key in dict.fromkeys(map(_DAG_AND_KIND, items)) if form != REMINDER else ():
+            items += self._dags[key].take_repeats(all_of_them=takes_all)
         topics, known = {topic for item in items for topic in item.topics}, self._ledger.incidents
         self._told |= topics
         incidents = {topic: known[topic] for topic in topics if topic in known}

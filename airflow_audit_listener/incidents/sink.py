@@ -32,7 +32,7 @@ class IncidentSink(Sink):
         super().__init__(settings, term)
         self._has_rerouted = False
         self._upkeep_at = 0.0
-        self._removals = upkeep.Removals(settings)
+        self._removals = upkeep.Removals(settings, records.IS_FAILURE)
 
     def deliver(self, events: Sequence[Event]) -> Receipt:
         last_seq = events[-1].seq
@@ -41,8 +41,9 @@ class IncidentSink(Sink):
         bad_runs = {event.run_key for event in failures}
         runs = bad_runs | {event.run_key for event in events if event.is_run}
         with engine().connect() as db:
+            dag_ids = (event.dag_id for event in events)
             known = records.among(
-                db, Incident, "dag_id", (e.dag_id for e in events), records.IS_OPEN
+                db, Incident, "dag_id", dag_ids, records.IS_OPEN, records.IS_FAILURE
             )
             owed = records.among(db, Item, "run_key", runs - bad_runs)
             if not (failures or known or owed):

@@ -7,7 +7,7 @@ from datetime import datetime, timedelta
 from ..causes.names import example_of
 from ..model import ids
 from ..model.events import Event
-from ..model.incidents import WHOLE_RUN, Incident, topic_of
+from ..model.incidents import RECOVERED, REMOVED, WHOLE_RUN, Incident, topic_of
 from ..model.routes import FAILED
 from ..model.stored import Place
 
@@ -62,7 +62,7 @@ class Tracker:
         """The other tasks have been removed, so they will never succeed."""
         for task in incident.tasks.keys() - tasks:
             self._let_go(incident, task, at)
-            incident.was_removed = not incident.tasks
+            incident.ending = RECOVERED if incident.tasks else REMOVED
 
     def _open(self, event: Event, earlier: Incident | None) -> Incident:
         incident = self.latest[topic_in(event)] = Incident(
@@ -78,9 +78,8 @@ class Tracker:
             first_seq=event.seq,
         )
         if earlier:
-            earlier.is_latest, self.changed[earlier.id] = False, earlier
-            incident.recipients = dict(earlier.recipients)  # some may still await a recovery
-            incident.steady_sec = _steady(earlier, event.event_time).total_seconds()
+            follow(earlier, incident)
+            self.changed[earlier.id] = earlier
         return incident
 
     def _let_go(self, incident: Incident, task: str, at: datetime) -> None:
@@ -93,6 +92,13 @@ class Tracker:
     def _change(self, incident: Incident) -> Incident:
         incident.is_archived, self.changed[incident.id] = False, incident
         return incident
+
+
+def follow(earlier: Incident, incident: Incident) -> None:
+    """The topic is back."""
+    earlier.is_latest = False
+    incident.recipients = dict(earlier.recipients)  # some may still await a recovery
+    incident.steady_sec = _steady(earlier, incident.opened_at).total_seconds()
 
 
 def _place(event: Event, run_number: int, at: datetime) -> Place:

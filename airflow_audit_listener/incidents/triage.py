@@ -1,4 +1,4 @@
-"""Sorts what one recipient is owed about one DAG into news, repeats and recoveries. No I/O."""
+"""Sorts what a recipient is owed on one DAG and kind into news, repeats and recoveries. No I/O."""
 
 from collections.abc import Mapping, Sequence
 from dataclasses import replace
@@ -18,6 +18,7 @@ from ..model.notices import (
     Item,
     Thread,
 )
+from ..model.routes import FAILED
 from ..model.settings import Settings
 from ..model.stored import Share
 from ..plumbing.batching import grouped
@@ -55,9 +56,10 @@ class Triage:
         self.recoveries = [item for item in recoveries if item.due_at]
         self.news = self._set_repeats_apart()
         self._merge()
-        for item in self._unsent(SILENCED):
-            if item.due_at and self._has_recovered(item) and not self.recoveries:
-                item.state = DROPPED  # it began and ended in silence
+        for item in self._unsent(REMINDER, SILENCED):
+            is_moot = item.form == SILENCED or item.kind != FAILED  # a failed run is never left out
+            if is_moot and item.due_at and self._has_recovered(item) and not self.recoveries:
+                item.state = DROPPED
         self.repeats = [item for item in self._unsent(REMINDER, SILENCED) if item.due_at]
 
     def take_repeats(self, *, all_of_them: bool) -> list[Item]:
@@ -149,7 +151,7 @@ class Triage:
                 (cause, task) for cause, share in item.causes.items() for task in share["tasks"]
             )
             about = frozenset(tasks if item.form == SILENCED else item.causes)
-            return item.form, item.kind, about, item.due_at is None
+            return item.form, about, item.due_at is None
 
         in_order = sorted(self._unsent(REMINDER, SILENCED), key=lambda item: item.last_seq)
         for alike in grouped(in_order, likeness).values():

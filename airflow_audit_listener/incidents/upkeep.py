@@ -5,6 +5,7 @@ Each function returns whether it has changed anything.
 
 from collections import defaultdict
 from datetime import datetime
+from typing import Any
 
 from sqlalchemy import delete, exists, select, update
 from sqlalchemy.engine import Connection
@@ -122,15 +123,15 @@ def end_silences(term: lease.Term | None) -> bool:
 class Removals:
     """Reads a DAG again only when Airflow has stored it anew."""
 
-    def __init__(self, settings: Settings) -> None:
-        self._settings = settings
+    def __init__(self, settings: Settings, of_kinds: Any) -> None:
+        self._settings, self._of_kinds = settings, of_kinds
         self._tasks: dict[tuple[str, datetime | None], set[str]] = {}
 
     def resolve(self, term: lease.Term | None) -> bool:
         from ..host.tables import dags  # `status` loads every sink, and needs no Airflow models
 
         with engine().connect() as db:
-            if not (incidents := records.read(db, Incident, records.IS_OPEN)):
+            if not (incidents := records.read(db, Incident, records.IS_OPEN, self._of_kinds)):
                 return False
             audited = filter(self._settings.audits, {incident.dag_id for incident in incidents})
             stored_at = dags.stored_at(db, audited)

@@ -10,7 +10,7 @@ from ..model.notices import DEFERRED, DROPPED, PAUSED, REFUSED, TO_CONNECTION, U
 from . import events
 from .schema import event, incident, item, set_aside, sink, thread
 
-NO_EVENTS = 2**62  # the cursor of a sink that sends notices, and so has no use for events
+NO_EVENTS = 2**62  # the cursor of a sink that goes by the clock, and is offered no events
 
 _ALL = select(sink).order_by(sink.c.name)
 _NEW = insert(sink).values(flush_requested=False, failures=0)

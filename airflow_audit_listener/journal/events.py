@@ -9,10 +9,10 @@ from sqlalchemy import func, insert, select, update
 from sqlalchemy.engine import Connection
 
 from ..model import ids
-from ..model.events import Event, now
+from ..model.events import END, Event, now, seconds_between
 from ..model.snapshots import RunRef
 from ..plumbing.batching import batches
-from .schema import event, lease, run
+from .schema import COPIED_TO_LOAD, event, lease, load, run
 
 _FIELDS = [field.name for field in fields(Event)]
 _STORED = [name for name in _FIELDS if name != "seq"]
@@ -66,6 +66,8 @@ def append(db: Connection, ref: RunRef, events: Sequence[Event], *, is_open: boo
         loaded = {"loaded_at": now()}
         for page in batches(events, 1000):  # a long pause would look like a frozen writer
             db.execute(insert(event), [{n: getattr(e, n) for n in _STORED} | loaded for e in page])
+            if loads := [_load_of(e) for e in page if _is_load(e)]:
+                db.execute(insert(load), loads)
         resize(db, len(events))
         times = [e.event_time for e in events] + [state and state.last_event_at]
         values["last_event_at"] = max(filter(None, times))
@@ -74,3 +76,18 @@ def append(db: Connection, ref: RunRef, events: Sequence[Event], *, is_open: boo
     else:
         names = {"dag_run_id": ref.id, "dag_id": ref.dag_id, "run_id": ref.run_id}
         db.execute(insert(run).values(run_key=run_key(ref), **names, **values))
+
+
+def _is_load(one: Event) -> bool:
+    return one.rows_written is not None and one.phase == END and one.status == "SUCCESS"
+
+
+def _load_of(one: Event) -> dict[str, object]:
+    series = ids.digest(one.deployment, one.dag_id, one.task_id, one.map_index)
+    interval = seconds_between(one.data_interval_start, one.data_interval_end)
+    return {name: getattr(one, name) for name in COPIED_TO_LOAD} | {
+        "series": int(series[:15], 16),  # numbers sort fastest
+        "moment": int((one.logical_date or one.event_time).timestamp()),
+        "interval_sec": round(interval) if interval else None,
+        "is_judged": one.historic,
+    }

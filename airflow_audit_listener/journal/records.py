@@ -1,4 +1,4 @@
-"""Reads and writes incidents, items, threads and silences, as the values that they are."""
+"""Reads and writes incidents, items and their like, as the values that they are."""
 
 from collections.abc import Iterable, Sequence
 from typing import Any, TypeVar
@@ -8,16 +8,20 @@ from sqlalchemy.engine import Connection
 
 from ..model.incidents import Incident, Silence
 from ..model.notices import Item, Thread
+from ..model.routes import FAILED
+from ..model.watched import Watched
 from ..plumbing.batching import BOUND_VALUES, batches
 from . import schema
 
-R = TypeVar("R", Incident, Item, Thread, Silence)
+R = TypeVar("R", Incident, Item, Thread, Silence, Watched)
 IS_OPEN = schema.incident.c.resolved_at.is_(None)
+IS_FAILURE = schema.incident.c.kind == FAILED  # the others belong to `watch`
 _TABLES = {
     Incident: schema.incident,
     Item: schema.item,
     Thread: schema.thread,
     Silence: schema.silence,
+    Watched: schema.watched,
 }
 
 

@@ -1,14 +1,19 @@
-"""Drops old runs and incidents that every sink has accepted."""
+"""Drops old runs, incidents and loads that every sink has accepted."""
 
-from datetime import datetime
+from datetime import datetime, timedelta
 
 from sqlalchemy import delete, exists, func, select, update
 
+from ..host.database import engine
+from ..model.events import now
 from ..model.notices import RECOVERY, UNSETTLED
+from ..model.routes import FAILED
+from ..plumbing.batching import BOUND_VALUES, batches
 from . import events, lease
-from .schema import event, incident, item, run, set_aside, silence, sink, thread
+from .schema import event, incident, item, load, run, set_aside, silence, sink, thread
 
 _RUNS_AT_ONCE = 100
+_LOADS_KEPT = (timedelta(weeks=18), 70)  # as far back as the volume rule can look
 
 
 def prune(before: datetime, term: lease.Term | None = None) -> int:
@@ -48,7 +53,22 @@ def prune_incidents(before: datetime, term: lease.Term | None, *, has_archive: b
     with lease.writing(term) as db:
         db.execute(old.where(incident.c.is_archived) if has_archive else old)
         db.execute(delete(thread).where(~exists().where(incident.c.topic == thread.c.topic)))
-        db.execute(
-            delete(item).where(item.c.form == RECOVERY, item.c.first_at < before, ~unsettled)
-        )
+        of_incidents = (item.c.form == RECOVERY) | (item.c.kind != FAILED)
+        is_orphan = ~exists().where(incident.c.id == item.c.run_key)
+        db.execute(delete(item).where(of_incidents, is_orphan, ~unsettled))
         db.execute(delete(silence).where(silence.c.is_over, silence.c.expires_at < before))
+
+
+def prune_loads(before: datetime, term: lease.Term | None) -> None:
+    age, count = _LOADS_KEPT
+    later = load.alias()
+    newer = select(later.c.id).where(
+        later.c.series == load.c.series, later.c.moment > load.c.moment
+    )
+    is_outdated = newer.limit(1).offset(count).scalar_subquery().is_not(None)
+    old = select(load.c.id).where(load.c.ended_at < min(before, now() - age), is_outdated)
+    with engine().connect() as db:
+        found = db.execute(old).scalars().all()
+    for some in batches(found, BOUND_VALUES):
+        with lease.writing(term) as db:
+            db.execute(delete(load).where(load.c.id.in_(some)))

@@ -12,6 +12,7 @@ from ..model.events import field_types
 from ..model.incidents import Incident, Silence
 from ..model.notices import Item, Thread
 from ..model.stored import Context, Details
+from ..model.watched import Watched
 
 metadata = MetaData(schema=SCHEMA)
 _Serial = BigInteger().with_variant(Integer(), "sqlite")
@@ -71,6 +72,8 @@ lease = Table(
     Column("last_error", Text),  # why nothing is being recorded
     Column("term", BigInteger),
     Column("events", BigInteger),  # the journal's size
+    Column("watched_at", UtcDateTime),
+    Column("watched_seq", BigInteger),
 )
 
 trouble = Table(
@@ -109,6 +112,32 @@ item = _table_of("audit_mail", Item)  # its name is from when mail was the only 
 incident = _table_of("audit_incident", Incident)
 thread = _table_of("audit_thread", Thread)
 silence = _table_of("audit_silence", Silence)
+watched = _table_of("audit_dag", Watched)
+
+# The rows that attempts wrote. The volume rule looks further back than events are kept.
+COPIED_TO_LOAD = [
+    "attempt_id",
+    "run_key",
+    "deployment",
+    "dag_id",
+    "task_id",
+    "map_index",
+    "run_id",
+    "run_type",
+    "logical_date",
+    "ended_at",
+    "rows_written",
+]
+load = Table(
+    "audit_load",
+    metadata,
+    Column("id", _Serial, primary_key=True),
+    Column("series", BigInteger),
+    Column("moment", BigInteger),
+    Column("interval_sec", BigInteger),
+    Column("is_judged", Boolean),
+    *(Column(name, event.c[name].type) for name in COPIED_TO_LOAD),
+)
 
 metric = Table(
     "audit_metric",

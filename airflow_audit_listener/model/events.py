@@ -67,6 +67,7 @@ class Event:
     actor: Column[str | None] = None
     rows_written: AttemptColumn[int | None] = None
     details: Column[Details | None] = None
+    next_due_at: RunColumn[datetime | None] = None
 
     seq: int = 0
     run_key: str

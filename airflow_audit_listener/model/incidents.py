@@ -5,9 +5,13 @@ from datetime import datetime, timedelta
 from hashlib import sha256
 
 from .routes import matches
-from .stored import Place
+from .stored import Place, Span
 
 WHOLE_RUN = ""  # in place of a task id
+
+# How an incident ends, in the words of its notice.
+RECOVERED, ENDED = "Recovered", "Ended"
+REMOVED, WAS_PAUSED, UNWATCHED = "Removed from Airflow", "Paused", "No longer watched"
 
 
 def topic_of(dag_id: str, kind: str, cause: str) -> str:
@@ -31,7 +35,9 @@ class Incident:
     first_seq: int
     tasks: dict[str, Place] = field(default_factory=dict)  # that have yet to succeed
     recipients: dict[str, str] = field(default_factory=dict)  # each with their latest run's key
-    was_removed: bool = False  # resolved by that, and not by a success
+    occasion: str = ""  # of a watched kind: those that share one are told together
+    gaps: list[Span] = field(default_factory=list)  # of a `window`: what no run covers yet
+    ending: str = RECOVERED
     steady_sec: float = 0  # if it keeps coming back: how long a recovery must hold to be told
     is_latest: bool = True  # of its topic
     is_archived: bool = False  # as it now stands

@@ -9,7 +9,14 @@ from typing import Any, NamedTuple
 from .addresses import parse_addresses
 
 FAILED = "failed"
-KINDS = (FAILED,)
+WATCHED = BROKEN, MISSED, OVERDUE, VOLUME, WINDOW = (
+    "broken",
+    "missed",
+    "overdue",
+    "volume",
+    "window",
+)
+KINDS = (FAILED, *WATCHED)
 MAX_ROUTES = 1000
 GLOB = re.compile(r"(?:[\w.*?-]|\[!?[\w.-]+\])+")
 

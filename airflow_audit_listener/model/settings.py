@@ -9,7 +9,7 @@ from dataclasses import dataclass, field, fields
 from typing import Any
 
 from .addresses import parse_addresses
-from .routes import GLOB, Route, matches, parse_routes
+from .routes import GLOB, WATCHED, Route, matches, parse_routes
 
 _LARGEST = 99_999
 _BRACKETED_LIST = re.compile(r"\[(\s*[\"'].*|[^\[\]]*)\]", re.DOTALL)
@@ -86,6 +86,15 @@ def _routes(text: str) -> tuple[Route, ...]:
     return routes
 
 
+def _kinds(text: str) -> tuple[str, ...]:
+    named = set(re.findall(r"""[^\s,;"']+""", _items(text).lower()))
+    if named in ({"all"}, {"none"}):
+        return WATCHED if "all" in named else ()
+    if not named <= set(WATCHED):
+        raise ValueError(f"all, none, or some of {', '.join(WATCHED)}")
+    return tuple(kind for kind in WATCHED if kind in named)
+
+
 def _trace_parent(text: str) -> str:
     if text.lower() not in ("upstream", "run"):
         raise ValueError("upstream or run")
@@ -106,6 +115,7 @@ def _option(
 
 _NO_RECORDING = "Recording waits until it is mended, and Airflow's own mail is on."
 _NO_ROWS = "Rows wait in the journal until it is mended."
+_NO_WATCH = "Nothing is watched until it is mended."
 
 
 @dataclass(frozen=True)
@@ -171,6 +181,12 @@ class Settings:
         "A JSON list of who hears of which incidents, by DAG, owner, tag and kind.",
         "Good routes work, and the notices of a bad one wait until it is mended.",
         meanwhile=lambda text: parse_routes(text)[0],
+    )
+    watch: tuple[str, ...] = _option(
+        WATCHED, _kinds, "The kinds of incident that no failure announces, or none.", _NO_WATCH
+    )
+    watch_grace: int = _option(
+        600, _count, "Seconds that a file may be broken, or a run late, unreported.", _NO_WATCH
     )
     trace_parent: str = _option(
         "upstream",

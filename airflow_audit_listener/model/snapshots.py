@@ -141,6 +141,7 @@ class DagVersion:
     triggers: Mapping[str, str] = field(default_factory=dict)  # the DAG that a task starts
     owners: Mapping[str, str] = field(default_factory=dict)  # of every task
     tags: Sequence[str] = ()
+    schedule: str = "{}"  # as JSON, for `timetables`
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -155,3 +156,4 @@ class RunView:
     first_pokes: Callable[[], Mapping[str, datetime]]
     producers: Callable[[], Sequence[Event]] = tuple  # the STARTs of the attempts that caused it
     is_triggered_by_hand: Callable[[], bool] = bool  # in the UI or the CLI
+    next_due_at: Callable[[], datetime | None] = lambda: None

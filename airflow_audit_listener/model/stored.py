@@ -1,10 +1,11 @@
 """The JSON in the journal and in hand-overs. It is stored: keys may be added, never changed."""
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from typing import Any, TypedDict
 
 Link = tuple[str | None, str | None]  # a trace id and a span id
 Place = tuple[int, float | None, float]  # a run's number, the end of its data, and when it failed
+Span = tuple[float, float]  # from and to, as timestamps
 
 
 class Statement(TypedDict, total=False):
@@ -77,3 +78,11 @@ class Series(TypedDict, total=False):
     sum: float
     min: float
     max: float
+
+
+class Audience(TypedDict):
+    """What routes ask of a DAG."""
+
+    tags: Sequence[str]
+    owners: Mapping[str, str]
+    recipients: Mapping[str, Sequence[str]]

@@ -103,6 +103,7 @@ def _blank(view: RunView, draft: Draft) -> Event:
         draft.pass_id,
         started_at=run.started_at,
         queued_sec=seconds_between(run.queued_at, run.started_at),
+        next_due_at=view.next_due_at(),
         trace_id=root.trace_id,
         span_id=root.span_id,
     )

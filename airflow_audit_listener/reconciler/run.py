@@ -12,7 +12,7 @@ from tenacity import retry, retry_if_exception_type, stop_after_attempt
 
 from .. import journal
 from ..host.database import engine
-from ..host.tables import actions, attempts, dags, handovers, runs, triggers
+from ..host.tables import actions, attempts, dags, handovers, runs, timetables, triggers
 from ..journal import inbox, lease
 from ..model.notes import Note
 from ..model.snapshots import Attempt, Run, RunRef, RunView
@@ -87,4 +87,5 @@ def _view(
         first_pokes=cache(partial(attempts.first_pokes, db, run.ref)),
         producers=cache(partial(producers.read, db, run)),
         is_triggered_by_hand=cache(partial(triggers.is_by_hand, db, run)),
+        next_due_at=cache(partial(timetables.next_due_at, run)),
     )

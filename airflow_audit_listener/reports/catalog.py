@@ -1,11 +1,20 @@
 """The reports, and their SQL for each database."""
 
+import functools
 from collections.abc import Mapping
 from pathlib import Path
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 FACTOR = 1.5
 PREVIOUS = 7
+
+_HOUR, _WEEK = 3600, 7 * 86400
+_VOLUME_RULE = {
+    "shifts": [(0, _WEEK - _HOUR), (0, _WEEK + _HOUR), *((n, n * _WEEK) for n in range(1, 9))],
+    "reach": 3 * _HOUR,  # how far from the same time of the week a peer may lie
+    "recent": 56,  # the loads that show how erratic a task is
+    "few": 10,  # rows, below which counts are mostly chance
+}
 
 
 class Report(NamedTuple):
@@ -20,7 +29,7 @@ REPORTS = {
     "incidents": Report(
         "what is broken or was, since when, for how many runs, and the time to recover",
         "CASE WHEN resolved_at IS NULL THEN 0 ELSE 1 END, opened_at DESC",
-        "dag_id kind cause opened_at resolved_at runs time_to_recover_sec",
+        "dag_id kind example opened_at resolved_at runs time_to_recover_sec",
     ),
     "attempts": Report(
         "START and END paired: status, duration and queue wait",
@@ -60,6 +69,11 @@ REPORTS = {
         "dag_id data_interval_start data_interval_end finding gap_sec overlap_sec lag_sec",
         time="last_processed_at",
     ),
+    "volumes": Report(
+        "rows written by logical date, beside the range expected for that weekday and time",
+        "COALESCE(logical_date, ended_at) DESC, dag_id, task_id, map_index, ended_at DESC",
+        "dag_id task_id map_index logical_date rows_written expected_low expected_high anomalous",
+    ),
     "delays": Report(
         "queue wait and start delay by pool and queue",
         "avg_queued_sec DESC",
@@ -90,8 +104,14 @@ def errors(cause: str, example: str) -> dict[str, str]:
 
 def sql_of(name: str, dialect: str, values: Mapping[str, object]) -> str:
     """`values` names the row sources, `now` and the thresholds."""
+    least, greatest = ("MIN", "MAX") if dialect == "sqlite" else ("LEAST", "GREATEST")
+    words = {"seconds": _SECONDS[dialect].format, "least": least, "greatest": greatest}
+    return str(_template(name).render(values, dialect=dialect, **words, **_VOLUME_RULE))
+
+
+@functools.cache
+def _template(name: str) -> Any:
     from jinja2 import StrictUndefined, Template
 
     source = (Path(__file__).parent / "sql" / f"{name}.sql.jinja").read_text()
-    template = Template(source, undefined=StrictUndefined)
-    return str(template.render(values, seconds=_SECONDS[dialect].format))
+    return Template(source, undefined=StrictUndefined)

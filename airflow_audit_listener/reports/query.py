@@ -18,14 +18,15 @@ HIDDEN = "(needs the right to read this DAG's logs)"
 _COLUMNS = (
     "attempt_id deployment dag_id task_id run_id map_index try_number phase status will_retry "
     "data_interval_start data_interval_end event_time started_at ended_at duration_sec queued_sec "
-    "run_delay_sec hostname pool queue trace_id actor rows_written"
+    "run_delay_sec hostname pool queue trace_id actor rows_written next_due_at"
 )
 _EARLIER_SUCCESS_OF_T = (
     "j.dag_id = t.dag_id AND j.task_id = t.task_id AND j.map_index = t.map_index "
     "AND j.status = 'SUCCESS' AND j.event_time < :since "
     "AND j.phase = 'END' AND j.duration_sec IS NOT NULL AND j.actor IS NULL"
 )
-_TIME_SUFFIXES = ("_at", "_time", "_seen", "interval_start", "interval_end")
+_TIME_SUFFIXES = ("_at", "_time", "_seen", "interval_start", "interval_end", "logical_date")
+_COUNTS = ("failed_tries", "expected_low", "expected_high", "fewest_rows", "most_rows")
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -34,6 +35,7 @@ class Scope:
     dags: Collection[str] | None = None  # None: all
     hide_errors_of: Collection[str] = ()
     task: str | None = None
+    loads: Collection[int] = ()  # of `volumes`: these alone
     factor: float = FACTOR
     previous: int = PREVIOUS
     limit: int | None = None
@@ -67,6 +69,7 @@ def run_report(
         bindparam("now", now(), UtcDateTime),
         bindparam("dags", list(scope.dags or [""]), expanding=True),
         bindparam("hidden_dags", list(scope.hide_errors_of), expanding=True),
+        bindparam("loads", list(scope.loads), expanding=True),
         *(bindparam(key, value) for key, value in plain.items()),
     ]
     query = text(sql).bindparams(*(bind for bind in binds if f":{bind.key}" in sql))
@@ -78,8 +81,8 @@ def run_report(
 
 
 def _sources(db: Connection, name: str, scope: Scope) -> dict[str, Any]:
-    tables = (schema.event, schema.run, schema.incident)
-    event, run, incident = map(db.dialect.identifier_preparer.format_table, tables)
+    tables = (schema.event, schema.run, schema.incident, schema.load)
+    event, run, incident, load = map(db.dialect.identifier_preparer.format_table, tables)
     columns = [f"j.{column}" for column in _COLUMNS.split()]
     for column, value in (errors("j.cause", "j.example") | {"error_type": "j.error_type"}).items():
         hide = "WHEN j.dag_id IN :hidden_dags AND j.error_type IS NOT NULL THEN :hidden_text"
@@ -89,6 +92,10 @@ def _sources(db: Connection, name: str, scope: Scope) -> dict[str, Any]:
 
     dags = "1 = 1" if scope.dags is None else "j.dag_id IN :dags"
     tasks = "j.task_id = :task" if scope.task else "j.task_id IS NOT NULL"
+    if name == "volumes":
+        wanted = "j.id IN :loads" if scope.loads else f"{dags} AND {tasks} AND j.ended_at >= :since"
+        needed = sql_of("loads", db.dialect.name, {"table": load, "is_wanted": wanted})
+        return {"loads": f"(\n{needed}\n)"}
     recent = "j.event_time >= :since"
     if name == "running":  # however long ago it started
         recent = f"j.run_key IN (SELECT run_key FROM {run} WHERE is_open = TRUE)"
@@ -105,8 +112,11 @@ def _sources(db: Connection, name: str, scope: Scope) -> dict[str, Any]:
         f"AND j.dag_id IN (SELECT j.dag_id {recent_runs})",
     }
     sources = {source: f"({rows} {clause})" for source, clause in clauses.items()}
+    hide = "CASE WHEN j.dag_id IN :hidden_dags THEN :hidden_text ELSE j.{0} END AS {0}"
+    texts = map((hide if scope.hide_errors_of else "j.{0}").format, ("cause", "example"))
     sources["incidents"] = (
-        f"(SELECT j.*, j.id AS incident_id FROM {incident} AS j "
+        "(SELECT j.deployment, j.dag_id, j.kind, j.opened_at, j.resolved_at, j.runs, "
+        f"{', '.join(texts)}, j.id AS incident_id FROM {incident} AS j "
         f"WHERE {dags} AND (j.resolved_at IS NULL OR j.resolved_at >= :since))"
     )
 
@@ -130,8 +140,8 @@ def _plain(name: str, value: Any) -> Any:
     if name.endswith(_TIME_SUFFIXES):
         time = datetime.fromisoformat(value) if isinstance(value, str) else value
         return time.astimezone(UTC) if time.tzinfo else time.replace(tzinfo=UTC)
-    if name in ("will_retry", "overdue"):
+    if name in ("will_retry", "overdue", "anomalous"):
         return bool(value)
-    if name == "failed_tries":
+    if name in _COUNTS:
         return int(value)
     return round(float(value), 3) if isinstance(value, float | Decimal) else value

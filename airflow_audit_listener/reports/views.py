@@ -11,6 +11,7 @@ def statements(warehouse: Warehouse) -> list[str]:
         **dict.fromkeys(("events", "whole_runs", "history"), events),
         **dict.fromkeys(("runs", "run_history"), runs),
         "incidents": incidents,
+        "loads": _loads(events),
         "now": "CURRENT_TIMESTAMP()",
         **thresholds(),
     }
@@ -29,6 +30,22 @@ def costs(warehouse: Warehouse) -> str:
     """Apart from the others, since it needs a grant of its own and the journal cannot answer it."""
     sql = sql_of("costs", "snowflake", {"events": warehouse.beside("pipeline_audit_events")})
     return _view(warehouse.beside("pipeline_costs"), sql)
+
+
+def _loads(events: str) -> str:
+    return f"""(
+        SELECT
+            e.*,
+            1 AS is_wanted,
+            1 AS is_compared,
+            NULLIF(
+                DATEDIFF('second', e.data_interval_start, e.data_interval_end), 0
+            ) AS interval_sec,
+            CONCAT_WS(' ', e.deployment, e.dag_id, e.task_id, e.map_index) AS series,
+            DATE_PART(EPOCH_SECOND, COALESCE(e.logical_date, e.event_time)) AS moment
+        FROM {events} AS e
+        WHERE e.phase = 'END' AND e.status = 'SUCCESS' AND e.rows_written IS NOT NULL
+    )"""
 
 
 def _view(name: str, sql: str) -> str:

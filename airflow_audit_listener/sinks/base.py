@@ -44,7 +44,7 @@ class Sink(ABC):
     name: str  # of its cursor in the journal, so it never changes
     remedy: str  # what `doctor` advises when `check` fails
     is_archive = False  # it is owed every row, and lets the journal be pruned
-    reads_events = True  # else it sends notices
+    reads_events = True  # else it goes by the clock
     feeds_others = False  # they have work when it has done some
     carries_mail = False  # Airflow's own mail is muted only while it moves
     page_size = 1000

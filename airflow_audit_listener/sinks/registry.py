@@ -12,6 +12,7 @@ _SINKS = [
     "sinks.otel.logs:LogSink",
     "sinks.otel.metrics:MetricSink",
     "incidents.sink:IncidentSink",
+    "watch.sink:WatchSink",
     "channels.mail.sink:MailSink",
     "sinks.snowflake.sink:SnowflakeSink",
 ]

@@ -19,7 +19,7 @@ from ..sinks import health
 from . import charts
 
 _ROWS = 20
-_OVERVIEW = ("failures", "regressions", "running", "flaky")
+_OVERVIEW = ("incidents", "failures", "regressions", "running", "flaky")
 _PERIODS = {"24h": timedelta(days=1), "7d": timedelta(days=7), "30d": timedelta(days=30)}
 _POLICY = "default-src 'none'; style-src 'unsafe-inline'; frame-ancestors 'self'"
 

@@ -21,9 +21,10 @@ def test_the_demo_shows_rows_traces_and_mail_and_ignores_the_users_settings(tmp_
     assert theirs.spans == []
     assert "UPSTREAM_FAILED" in shown
     assert "        sales_etl.load" in shown
-    assert "Mails received: 1" in shown
+    assert "Mails received: 2" in shown
+    assert "weekly_invoices: unusual volume - load wrote 0 rows; the last " in shown
     (left,) = tmp_path.iterdir()
-    assert "6 tasks failed" in (left / "mail.html").read_text()
+    assert any("6 tasks failed" in mail.read_text() for mail in left.iterdir())
 
 
 @pytest.mark.one_version

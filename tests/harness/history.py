@@ -69,6 +69,22 @@ def append(events):
         return journal.read(db)
 
 
+def loads(task_id, sizes, run_id="r", **fields):
+    """The END of a success for each size, by seconds since T0. They all share one run."""
+    for seconds, size in sizes.items():
+        own = {"logical_date": at(seconds), "rows_written": size, "run_type": "scheduled"}
+        yield rows("d", run_id, task_id, at(seconds), 1, **own | fields)[1]
+
+
+def append_loads(task_id, sizes, **fields):
+    from airflow_audit_listener import journal
+    from airflow_audit_listener.journal import lease
+
+    with lease.writing(None) as db:
+        events = list(loads(task_id, sizes, **fields))
+        journal.append(db, RunRef(1, "d", "r"), events, is_open=False)
+
+
 def attempts(count, run_id="r", **fields):
     return [e for n in range(count) for e in rows("d", run_id, "t", at(), 1, map_index=n, **fields)]
 

@@ -3,29 +3,35 @@
 import json
 import uuid
 
+import airflow.jobs.job  # noqa: F401 - declares its table
 from sqlalchemy import Column, MetaData, Table
 
 from airflow_audit_listener.host.tables import models
 from airflow_audit_listener.model.events import now
 from airflow_audit_listener.model.snapshots import RunRef
 
-_NEEDED = "dag_run task_instance task_reschedule dynamic_region log serialized_dag variable"
+_NEEDED = (
+    "dag dag_run task_instance task_reschedule dynamic_region log serialized_dag variable "
+    "import_error job connection"
+)
+
+
+def create(db, *names):
+    """Without their constraints, so that a test names only the columns that it cares about."""
+    metadata = MetaData()
+    for name in names:
+        columns = (
+            Column(c.name, c.type, unique=c.unique, primary_key=c.name == "id" and c.primary_key)
+            for c in models.dag_run.metadata.tables[name].c
+        )
+        Table(name, metadata, *columns)
+    metadata.create_all(db)
+    return metadata.tables
 
 
 class AirflowTables:
     def __init__(self, engine):
-        """Without their constraints, so that a test names only the columns that it cares about."""
-        self._engine, metadata = engine, MetaData()
-        for name in (*_NEEDED.split(), models.xcom.name):
-            columns = (
-                Column(
-                    c.name, c.type, unique=c.unique, primary_key=c.name == "id" and c.primary_key
-                )
-                for c in models.dag_run.metadata.tables[name].c
-            )
-            Table(name, metadata, *columns)
-        metadata.create_all(engine)
-        self._tables = metadata.tables
+        self._engine, self._tables = engine, create(engine, *_NEEDED.split(), models.xcom.name)
 
     def insert(self, table, **values):
         with self._engine.begin() as db:

@@ -9,7 +9,7 @@ from datetime import timedelta
 from airflow_audit_listener.incidents import audience, owe, plan
 from airflow_audit_listener.incidents.track import Tracker
 from airflow_audit_listener.incidents.triage import Ledger, Moment
-from airflow_audit_listener.model.notices import STATE_ONCE_SENT, TO_SEND
+from airflow_audit_listener.model.notices import STATE_ONCE_SENT, TO_SEND, sink_of
 
 from .history import at, number_of
 
@@ -44,7 +44,8 @@ class World:
                 self.tracker.succeed(event, number_of(event.run_id), event.event_time)
         items.end(events[-1].event_time)
         resolved, self.tracker.resolved = self.tracker.resolved, []
-        self._save(items.changed + [owe.recovery(i, to) for i in resolved for to in i.recipients])
+        sinks = {sink_of(to) for incident in resolved for to in incident.recipients}
+        self._save(items.changed + owe.recoveries(resolved, sinks))
 
     def wait(self, seconds):
         """The clock stops whenever something may be due."""

@@ -16,13 +16,15 @@ def empty_database(database, tmp_path, monkeypatch):
 @pytest.fixture
 def journal(empty_database):
     """An empty journal, beside an Airflow that has the DAG "d"."""
+    from harness.tables import create
+
     from airflow_audit_listener.journal import migrate
 
     migrate.upgrade()
     with empty_database.begin() as db:
-        flags = "is_stale BOOLEAN, is_active BOOLEAN, has_import_errors BOOLEAN"
-        db.exec_driver_sql(f"CREATE TABLE dag (dag_id VARCHAR(250), {flags})")
-        db.exec_driver_sql("INSERT INTO dag VALUES ('d', FALSE, TRUE, FALSE)")
+        dag, _ = create(db, "dag", "import_error").values()
+        lives = {"is_stale": False} if "is_stale" in dag.c else {"is_active": True}
+        db.execute(dag.insert().values(dag_id="d", has_import_errors=False, **lives))
     return empty_database
 
 

@@ -232,7 +232,7 @@ def test_pruning_keeps_what_is_open_or_not_yet_in_snowflake(office, warehouse):
             pass
         return [len(office.stored(*kind)) for kind in ((), (Thread,), (Item,), (Silence,))]
 
-    assert prune() == [2, 2, 0, 0]
+    assert prune() == [2, 2, 1, 0]  # a recovery stays as long as its incident
     Carrier("snowflake", office.term, Settings(snowflake_conn_id="warehouse")).flush()
     assert prune() == [1, 1, 0, 0]
 

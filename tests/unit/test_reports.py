@@ -7,7 +7,7 @@ from datetime import datetime
 from decimal import Decimal
 
 import pytest
-from harness.history import append, at, rows
+from harness.history import append, at, loads, rows
 
 from airflow_audit_listener.cli import output
 from airflow_audit_listener.incidents.sink import IncidentSink
@@ -79,6 +79,17 @@ def history():
     yield from rows(
         "windowed", "bad", None, at(day=3), 5, error=("TaskFailure", "x"), **window(2, 3)
     )
+
+    # A cron trigger timetable for weekdays. Day 3 is missed, and days 6 and 7 are a weekend.
+    for day, due in ((1, 2), (2, 3), (4, 5), (5, 8), (8, 9)):
+        times = window(day, day) | {"next_due_at": at(day=due)}
+        yield from rows("triggered", str(day), None, at(day=day), 5, **times)
+
+    # Nine weeks of a weekly load, backfilled on day 1. The last is empty.
+    sizes = [41_200, 43_000, 45_900, 42_000, 44_000, 43_500, 42_500, 43_000, 0]
+    for week, size in enumerate(sizes):
+        date = {"logical_date": at(day=7 * (week - 8)), "pool": None}
+        yield from loads("weekly", {86400 + week: size}, f"week{week}", **date)
 
 
 @pytest.fixture
@@ -157,13 +168,16 @@ def test_failures(ask):
 
 
 def test_windows(ask):
-    assert ask("windows", "data_interval_start finding gap_sec overlap_sec lag_sec") == [
+    missed = ask("windows", "finding gap_sec", dags=["triggered"])
+    assert missed == [("ok", None), ("ok", None), ("gap", 86400), ("ok", None), ("ok", None)]
+    columns = "data_interval_start finding gap_sec overlap_sec lag_sec"
+    assert ask("windows", columns, dags=["windowed"]) == [
         (at(day=4), "overlap", None, 86400, 30),
         (at(day=3), "gap", 86400, None, 120),
         (at(day=1), "twice", None, None, 60),
         (at(day=0), "ok", None, None, 60),
     ]
-    assert ask("windows", "finding", since=at(day=5)) == [("overlap",), ("gap",)]
+    assert ask("windows", "finding", since=at(day=5), dags=["windowed"]) == [("overlap",), ("gap",)]
 
 
 def test_delays(ask):

@@ -9,9 +9,10 @@ from ...host.runtime import links
 from ...host.runtime.mail import Letter
 from ...model import ids
 from ...model.notices import RECOVERY, RUN, Item, Thread
+from ...model.routes import FAILED
 from ...plumbing.batching import grouped
 from ...plumbing.text import count_of, fit, one_line, span_of_time, time_of
-from ..content import Content, sections_of, window_of
+from ..content import Content, Section, sections_of, window_of
 from ..digest import MAX_CAUSES
 
 MAX_BYTES = 56_000  # both parts together; as base64 with headers that stays under 80 KB
@@ -87,7 +88,7 @@ def _letter(to: str, subject: str, bodies: tuple[str, str], **headers: str) -> L
 def letter(content: Content, deployment: str, earlier: Item | Thread | None) -> Letter:
     """`earlier` has the letter that this one answers."""
     form, subject = content.notice.form, f"[Airflow] {content.title}"
-    follow_up = form == RUN and bool(earlier)
+    follow_up = form == RUN and bool(earlier and content.digest)
     bodies = _of_run(content, follow_up=follow_up) if content.digest else _as_list(content)
     dag_ids = {section.dag_id for section in content.sections}
     thread = ids.digest(deployment, *(dag_ids if len(dag_ids) == 1 else ()))  # one for each DAG
@@ -117,11 +118,15 @@ def _of_run(content: Content, *, follow_up: bool) -> tuple[str, str]:
 
 def _as_list(content: Content) -> tuple[str, str]:
     """For any number of runs. It names as many of them as fit, and counts the rest."""
-    groups = list(grouped(content.sections, lambda section: section.cause).values())
+    groups = list(grouped(content.sections, _likeness).values())
     for listing in _listings(max(len(content.sections), content.notice.runs)):
         if _fits(bodies := _bodies("list", content=content, groups=groups, listing=listing)):
             break
     return bodies
+
+
+def _likeness(section: Section) -> str:
+    return section.cause if section.kind == FAILED else section.example
 
 
 def _listings(lines: int) -> Iterator[Listing]:

@@ -11,6 +11,7 @@ from ...journal import lease, records
 from ...journal.schema import item
 from ...model.events import Event
 from ...model.notices import MAIL, RUN, STATE_ONCE_SENT, Item, Notice, Thread
+from ...model.routes import FAILED
 from ...model.settings import Settings
 from ...plumbing.batching import batches
 from .. import content, digest
@@ -71,7 +72,7 @@ def _log_of(event: Event) -> tuple[str, logs.Place] | None:
 def _answered(db: Connection, notice: Notice) -> Item | Thread | None:
     """A follow-up answers the first letter about its pass, and others that about their incident."""
     lead = notice.items[0]
-    if lead.form != RUN:
+    if lead.form != RUN or lead.kind != FAILED:
         thread = threads_of(db, notice).get(lead.topics[0])
         return thread if thread and thread.is_open else None
     same = [

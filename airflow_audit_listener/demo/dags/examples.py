@@ -1,6 +1,9 @@
-"""Two ordinary DAGs. They know nothing of the plugin."""
+"""Three ordinary DAGs. They know nothing of the plugin."""
 
-from datetime import timedelta
+import sqlite3
+from datetime import UTC, datetime, timedelta
+
+from airflow.providers.common.sql.hooks.sql import DbApiHook
 
 try:
     from airflow.sdk import dag, task
@@ -48,5 +51,39 @@ def regional_export():
     export.expand(region=list_regions()) >> publish_report()
 
 
+class Warehouse(DbApiHook):
+    conn_name_attr = "conn_id"
+
+    def get_conn(self):
+        return sqlite3.connect(":memory:")
+
+
+TODAY = datetime.now(UTC).replace(hour=0, minute=0, second=0, microsecond=0)
+
+
+# It catches up with six weeks. The latest load finds no invoices, and succeeds.
+@dag(
+    schedule=timedelta(weeks=1),
+    start_date=TODAY - timedelta(weeks=6),
+    catchup=True,
+    max_active_runs=1,
+    default_args=ON_CALL,
+)
+def weekly_invoices():
+    @task
+    def load(data_interval_end=None):
+        is_latest = data_interval_end > TODAY - timedelta(days=3)
+        count = 0 if is_latest else 4100 + 17 * data_interval_end.day
+        Warehouse("warehouse").run(
+            [
+                "CREATE TABLE invoices (id)",
+                f"INSERT INTO invoices SELECT value FROM json_each('{list(range(count))}')",
+            ]
+        )
+
+    load()
+
+
 sales_etl()
 regional_export()
+weekly_invoices()

@@ -35,12 +35,12 @@ def _select(table: Any, id_column: str) -> Any:
     )
 
 
-_LIVE = _select(live, "id")
+LIVE = _select(live, "id")
 _HISTORY = None if AIRFLOW.has_one_table_of_tries else _select(history, "task_instance_id")
 
 
 def read(db: Connection, run: Run) -> list[Attempt]:
-    rows = db.execute(_LIVE.where(models.of_run(live, run.ref))).all()
+    rows = db.execute(LIVE.where(models.of_run(live, run.ref))).all()
     if _HISTORY is None:
         found = [_attempt(row, run, current=bool(row.working_set)) for row in rows]
     else:

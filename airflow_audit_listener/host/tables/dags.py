@@ -13,7 +13,7 @@ from collections.abc import Iterable
 from datetime import datetime
 from typing import Any
 
-from sqlalchemy import func, select
+from sqlalchemy import exists, func, select
 from sqlalchemy.engine import Connection
 
 from ...model.addresses import parse_addresses
@@ -23,21 +23,27 @@ from ..config import AIRFLOW, multi_team
 from ..database import engine
 from ..keys import MUTED
 from .models import dag as listed
+from .models import import_error
 from .models import serialized_dag as stored
 
-# Its file is there, even if it is broken.
-_LIVES = ~listed.c.is_stale if AIRFLOW.has_renamed_columns else listed.c.is_active
-_LIVES |= listed.c.has_import_errors
+_SCHEDULE = ("timetable", "schedule_interval", "timezone", "end_date")
+
+_PATHS = [listed.c[name] for name in ("fileloc", "relative_fileloc") if name in listed.c]
+OF_ITS_FILE = import_error.c.filename.in_(_PATHS)
+if "bundle_name" in listed.c:
+    OF_ITS_FILE &= import_error.c.bundle_name == listed.c.bundle_name
+IS_BROKEN = listed.c.has_import_errors & exists().where(OF_ITS_FILE)  # the flag outlasts the file
+LIVES = (~listed.c.is_stale if AIRFLOW.has_renamed_columns else listed.c.is_active) | IS_BROKEN
 
 
 def living(db: Connection) -> set[str]:
-    return set(db.execute(select(listed.c.dag_id).where(_LIVES)).scalars())
+    return set(db.execute(select(listed.c.dag_id).where(LIVES)).scalars())
 
 
 def stored_at(db: Connection, dag_ids: Iterable[str]) -> dict[str, datetime | None]:
     """When each of those that live was last serialized."""
     query = select(listed.c.dag_id, func.max(stored.c.last_updated)).group_by(listed.c.dag_id)
-    query = query.outerjoin_from(listed, stored, listed.c.dag_id == stored.c.dag_id).where(_LIVES)
+    query = query.outerjoin_from(listed, stored, listed.c.dag_id == stored.c.dag_id).where(LIVES)
     pages = (query.where(listed.c.dag_id.in_(some)) for some in batches(dag_ids, BOUND_VALUES))
     return {dag_id: at for page in pages for dag_id, at in db.execute(page)}
 
@@ -78,7 +84,10 @@ def _load(dag_id: str, dag_hash: str) -> DagVersion:
     _add_groups(dag.get("task_group") or dag.get("_task_group") or {}, groups)
     timeout_sec = _plain(dag.get("dagrun_timeout"))
     tags = sorted(_plain(dag.get("tags")) or ())
-    return DagVersion(dict(upstream), recipients, timeout_sec, groups, triggers, owners, tags)
+    schedule = json.dumps({name: dag[name] for name in _SCHEDULE if name in dag})
+    return DagVersion(
+        dict(upstream), recipients, timeout_sec, groups, triggers, owners, tags, schedule
+    )
 
 
 def _add_groups(group: dict[str, Any], groups: dict[str, list[str]]) -> list[str]:

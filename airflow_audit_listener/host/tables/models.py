@@ -41,7 +41,9 @@ RUN_COLUMNS = (
 )
 
 dag_run = _table("dagrun", "DagRun", RUN_COLUMNS)
-dag = _table("dag", "DagModel", "dag_id has_import_errors")
+dag = _table("dag", "DagModel", "dag_id has_import_errors fileloc")
+import_error = _table("errors", "ParseImportError", "filename stacktrace")
+connection = _table("connection", "Connection", "password extra is_encrypted is_extra_encrypted")
 variable = _table("variable", "Variable", "id key val is_encrypted")
 event_log = _table("log", "Log", "dttm event dag_id run_id task_id map_index try_number extra")
 reschedule = _table("taskreschedule", "TaskReschedule", "start_date")

@@ -14,18 +14,18 @@ from ..config import AIRFLOW, native_tracing
 from .models import RUN_COLUMNS, dag_run, of_run, optional, task_instance
 
 _ENDINGS = ("success", "failed")
-_LOGICAL_DATE = dag_run.c["logical_date" if AIRFLOW.has_renamed_columns else "execution_date"]
+LOGICAL_DATE = dag_run.c["logical_date" if AIRFLOW.has_renamed_columns else "execution_date"]
 _REF = (dag_run.c.id, dag_run.c.dag_id, dag_run.c.run_id)
 _OF_RUN = of_run(task_instance, dag_run.c)
 
 
-def _in_state(state: str) -> Any:
+def in_state(state: str) -> Any:
     return dag_run.c.state == literal_column(f"'{state}'")  # a bound value misses the partial index
 
 
 _UNFINISHED = union_all(
     *(
-        select(*_REF, dag_run.c.state, dag_run.c.clear_number).where(_in_state(state))
+        select(*_REF, dag_run.c.state, dag_run.c.clear_number).where(in_state(state))
         for state in ("queued", "running")
     )
 )
@@ -42,7 +42,7 @@ _PROGRESS = (
 )
 _RUN = select(
     *(dag_run.c[name] for name in RUN_COLUMNS.split()),
-    _LOGICAL_DATE.label("logical_date"),
+    LOGICAL_DATE.label("logical_date"),
     *optional(dag_run, "partition_key triggering_user_name context_carrier created_dag_version_id"),
     *optional(dag_run, "triggered_by"),
 )
@@ -75,7 +75,7 @@ def named(db: Connection, names: Collection[tuple[str, str]]) -> set[RunRef]:
 
 
 def logical_date(db: Connection, dag_id: str, run_id: str) -> datetime | None:
-    query = select(_LOGICAL_DATE).filter_by(dag_id=dag_id, run_id=run_id)
+    query = select(LOGICAL_DATE).filter_by(dag_id=dag_id, run_id=run_id)
     found: datetime | None = db.scalar(query)
     return found
 

@@ -96,7 +96,7 @@ class Warehouse:
 
     @property
     def runs(self) -> Table:
-        return Table(self.beside("pipeline_run_log"), _columns("runs"), ("details",))
+        return Table(self.beside("pipeline_run_log"), _columns("runs"), ("details", "next_due_at"))
 
     @property
     def incidents(self) -> Table:

@@ -1,0 +1,1 @@
+"""Opens and resolves the kinds of incident that no failure announces. One module for each."""
