@@ -1,1 +1,28 @@
-cost = None
+"""What watching 5,000 DAGs costs the courier and the database, as Airflow's history grows."""
+
+import sys
+from pathlib import Path
+
+_DAG = """
+from datetime import datetime
+from airflow.sdk import DAG, task
+from airflow.timetables.interval import CronDataIntervalTimetable
+
+hourly = CronDataIntervalTimetable("0 * * * *", "UTC")
+with DAG("model", schedule=hourly, start_date=datetime(2026, 1, 1), default_args={"email": "a@example.com"}):
+    for n in range(20):
+        task(task_id=f"t{n}")(lambda: None)()
+"""
+
+
+def cost(new_site):
+    here = Path(__file__).parent
+    for history in (100_000, 1_000_000):
+        with new_site() as site:
+            (site.home / "dags" / "dags.py").write_text(_DAG)
+            site.prepare()
+            script = (sys.executable, str(here / "in_airflow" / "watched.py"), str(history))
+            lines = site.run(*script, PYTHONPATH=str(here.parent / "tests")).stdout.splitlines()
+            print(
+                f"{history:,} old runs", *(one for one in lines if one.startswith("- ")), sep="\n"
+            )

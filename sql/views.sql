@@ -509,6 +509,7 @@ places AS (
         COALESCE(moment - step / 2, -99999999999) AS place,
         step,
         step + COALESCE(interval_sec, step) AS gathered,
+        is_zero AS seeks_for_zero,
         moment,
         is_compared,
         run_type,
@@ -526,6 +527,7 @@ places AS (
         s.moment - w.shift AS place,
         s.step,
         s.step + COALESCE(s.interval_sec, s.step) AS gathered,
+        s.is_zero AS seeks_for_zero,
         NULL AS moment,
         NULL AS is_compared,
         NULL AS run_type,
@@ -563,6 +565,7 @@ matched AS (
 ),
 
 -- A load with another break before it, or interval, is no peer: it gathered rows for another span.
+-- But more time never explains no rows.
 peers AS (
     SELECT
         *,
@@ -575,7 +578,7 @@ peers AS (
         OR (
             weeks_back >= 0
             AND ABS(place - peer_moment) <= LEAST(step / 2, 10800)
-            AND ABS(COALESCE(peer_gathered, gathered) - gathered) <= 0.25 * gathered
+            AND COALESCE(peer_gathered, gathered) / (1.0 * gathered) BETWEEN 0.75 * (1 - seeks_for_zero) AND 1.25
         )
 ),
 

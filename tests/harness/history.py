@@ -55,7 +55,7 @@ def rows(dag_id, run_id, task_id, start, seconds=None, status="SUCCESS", error=N
     return made
 
 
-def append(events):
+def append(events, is_open=None):
     from airflow_audit_listener import journal
     from airflow_audit_listener.journal import lease
 
@@ -64,8 +64,8 @@ def append(events):
         by_run[RunRef(number_of(event.run_id), event.dag_id, event.run_id)].append(event)
     with lease.writing(None) as db:
         for ref, own in by_run.items():
-            is_open = 2 * sum(event.phase == "START" for event in own) > len(own)
-            journal.append(db, ref, own, is_open=is_open)
+            goes_on = 2 * sum(event.phase == "START" for event in own) > len(own)
+            journal.append(db, ref, own, is_open=goes_on if is_open is None else is_open)
         return journal.read(db)
 
 

@@ -37,10 +37,16 @@ class AirflowTables:
         with self._engine.begin() as db:
             return db.execute(self._tables[table].insert().values(values)).inserted_primary_key
 
-    def update(self, table, ref, **values):
-        rows = self._tables[table].update().filter_by(dag_id=ref.dag_id, run_id=ref.run_id)
+    def change(self, table, where, **values):
+        """With no values, the rows are deleted."""
+        rows = self._tables[table]
         with self._engine.begin() as db:
-            db.execute(rows.values(values))
+            db.execute(
+                (rows.update().values(values) if values else rows.delete()).filter_by(**where)
+            )
+
+    def update(self, table, ref, **values):
+        self.change(table, {"dag_id": ref.dag_id, "run_id": ref.run_id}, **values)
 
     def add_run(self, run_id, state="running", at=None, dag_id="d", tasks=("t",), **more):
         at = at or now()
