@@ -9,7 +9,8 @@ from airflow.sdk import DAG, task
 from airflow.timetables.interval import CronDataIntervalTimetable
 
 hourly = CronDataIntervalTimetable("0 * * * *", "UTC")
-with DAG("model", schedule=hourly, start_date=datetime(2026, 1, 1), default_args={"email": "a@example.com"}):
+mail = {"email": "team@example.com"}
+with DAG("model", schedule=hourly, start_date=datetime(2026, 1, 1), default_args=mail):
     for n in range(20):
         task(task_id=f"t{n}")(lambda: None)()
 """

@@ -650,7 +650,7 @@ tolerances AS (
         *,
         CASE
             WHEN filled_weeks >= 2 AND compared_before >= 5
-                THEN 1.5 + CASE WHEN is_zero = 0 THEN 8000 * miss * miss * miss * miss * miss ELSE 0 END
+                THEN 1.5 + COALESCE((1 - is_zero) * 8000 * miss * miss * miss * miss * miss, 0)
         END AS factor,
         -- Is it ever empty? Not so far; too new to say; at this time; often; by chance; no.
         CASE

@@ -36,6 +36,7 @@ class Scope:
     hide_errors_of: Collection[str] = ()
     task: str | None = None
     loads: Collection[int] = ()  # of `volumes`: these alone
+    is_strict: bool = False  # of `volumes`: quick, and flags more loads with rows, but never fewer
     factor: float = FACTOR
     previous: int = PREVIOUS
     limit: int | None = None
@@ -94,8 +95,8 @@ def _sources(db: Connection, name: str, scope: Scope) -> dict[str, Any]:
     tasks = "j.task_id = :task" if scope.task else "j.task_id IS NOT NULL"
     if name == "volumes":
         wanted = "j.id IN :loads" if scope.loads else f"{dags} AND {tasks} AND j.ended_at >= :since"
-        needed = sql_of("loads", db.dialect.name, {"table": load, "is_wanted": wanted})
-        return {"loads": f"(\n{needed}\n)"}
+        values = {"table": load, "is_wanted": wanted, "is_strict": scope.is_strict}
+        return values | {"loads": f"(\n{sql_of('loads', db.dialect.name, values)}\n)"}
     recent = "j.event_time >= :since"
     if name == "running":  # however long ago it started
         recent = f"j.run_key IN (SELECT run_key FROM {run} WHERE is_open = TRUE)"

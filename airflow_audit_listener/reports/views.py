@@ -12,6 +12,7 @@ def statements(warehouse: Warehouse) -> list[str]:
         **dict.fromkeys(("runs", "run_history"), runs),
         "incidents": incidents,
         "loads": _loads(events),
+        "is_strict": False,
         "now": "CURRENT_TIMESTAMP()",
         **thresholds(),
     }

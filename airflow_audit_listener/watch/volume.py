@@ -39,11 +39,12 @@ def mark_judged(db: Connection, loads: list[Any]) -> None:
 def look(scene: Scene, docket: Docket, loads: list[Any]) -> None:
     if not (loads := [one for one in loads if one.dag_id in scene.watched]):
         return
-    scope = Scope(since=scene.now, loads=[one.id for one in loads])
-    verdicts = {row["attempt_id"]: row for row in run_report(scene.db, "volumes", scope)[1]}
+    doubtful = _anomalous(scene, loads, is_strict=True)
+    suspects = [one for one in loads if one.attempt_id in doubtful or not one.rows_written]
+    verdicts = _anomalous(scene, suspects) if suspects else {}
     for some in grouped(loads, lambda one: (one.run_key, one.task_id)).values():
         latest = list({one.map_index: one for one in some}.values())
-        odd = [one for one in latest if verdicts[one.attempt_id]["anomalous"]]
+        odd = [one for one in latest if one.attempt_id in verdicts]
         first = (odd or latest)[0]
         topic = (first.dag_id, VOLUME, f"volume: {first.task_id}")
         incident = docket.find(*topic)
@@ -57,6 +58,12 @@ def look(scene: Scene, docket: Docket, loads: list[Any]) -> None:
             filled = {one.map_index for one in latest if one.rows_written}
             if index in filled or (filled and not first.is_open and first.moment > moment):
                 docket.resolve(incident)
+
+
+def _anomalous(scene: Scene, loads: list[Any], *, is_strict: bool = False) -> dict[str, Any]:
+    scope = Scope(since=scene.now, loads=[one.id for one in loads], is_strict=is_strict)
+    rows = run_report(scene.db, "volumes", scope)[1]
+    return {row["attempt_id"]: row for row in rows if row["anomalous"]}
 
 
 def _is_current(scene: Scene, one: Any) -> bool:

@@ -147,3 +147,14 @@ def test_one_load_alone_gets_the_range_that_it_has_among_all(flagged, journal, s
     for one in ids:
         (row,) = flagged.report(loads=[one])
         assert row == whole[row["attempt_id"]]
+
+
+@pytest.mark.parametrize("step", [DAY, HOUR])
+def test_the_strict_pass_misses_no_load_with_rows(flagged, step):
+    chance = random.Random(step)
+    factors = chance.choices([1, 0, 0.6, 1.7], [20, 1, 1, 1], k=900)
+    found = flagged([round(chance.gauss(1000, 50) * factor) for factor in factors], step)
+    with_rows = [place for place in found if factors[place]]
+    assert len(with_rows) > 3
+    for place in with_rows:
+        assert flagged.report(loads=[place + 1], is_strict=True)[0]["anomalous"]

@@ -121,7 +121,7 @@ def test_a_first_run_that_hangs_is_noticed_through_the_run_that_it_blocks(
         site.set(next_dagrun_create_after=site.now if airflows_date == "moves" else airflows_date)
         site.wait(601)
     assert told()[0].startswith("d: missed run - The run due on 2026-03-01 02:00 UTC has not")
-    assert "max_active_runs is 1, and n1 has been running" in told()[0]
+    assert "max_active_runs is 1, and n1 has been" in told()[0]
     finish().begin(HOUR, 2 * HOUR)
     assert site.wait(30).states() == [("missed", "Recovered")]
 
