@@ -96,7 +96,11 @@ def score(site, series):
         copies, json.loads((site.home / "flagged.json").read_text()), strict=True
     ):
         for rule, flags in (("ours", flagged), ("z", z_scores(runs))):
-            counts.update((rule, run[2], flag) for run, flag in zip(runs, flags, strict=True))
+            was_flagged = False
+            for (_, _, fault), flag in zip(runs, flags, strict=True):
+                counts[rule, fault, flag] += 1
+                counts[rule, "incident"] += fault == "clean" and flag and not was_flagged
+                was_flagged = flag
     return counts
 
 
@@ -113,6 +117,9 @@ def line(name, counts):
         f"{share(rule, 'clean'):.2%}"
         for rule in ("ours", "z")
     ]
+    clean = counts["ours", "clean", True] + counts["ours", "clean", False]
+    opened = counts["ours", "incident"] / clean
+    cells[0] += f" ({opened:.2%})"
     print(f"| {name} | {' | '.join(cells)} | {errors('ours') / errors('z'):.2f} |", flush=True)
 
 
@@ -121,7 +128,9 @@ def accuracy(new_site):
         print(f"Skipped. {FOLDER}/ lacks:")
         print("\n".join(f"  https://raw.githubusercontent.com/{path}" for path in missing))
         return
-    print("| Series | Empty | Half, double | False alarms | The same three for z | Errors / z's |")
+    print(
+        "| Series | Empty | Half, double | False alarms (incidents) | The same for z | Errors / z's |"
+    )
     with new_site() as site:
         site.migrate()
         for title, group in (("Tuning", tuning), ("Set aside", set_aside)):

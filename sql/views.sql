@@ -450,6 +450,8 @@ steps AS (
         interval_sec,
         moment - LAG(moment, 5) OVER (PARTITION BY series ORDER BY moment) AS five_steps,
         moment - MIN(moment) OVER (PARTITION BY series ORDER BY moment) AS age,
+        moment - MAX(CASE WHEN rows_written > 0 THEN moment END)
+            OVER (PARTITION BY series ORDER BY moment) AS since_rows,
         MIN(rows_written) OVER (
             PARTITION BY series ORDER BY moment ROWS BETWEEN UNBOUNDED PRECEDING AND 1 PRECEDING
         ) AS smallest_ever
@@ -516,6 +518,7 @@ places AS (
         is_zero,
         five_steps,
         age,
+        since_rows,
         smallest_ever,
         amount
     FROM steps
@@ -534,6 +537,7 @@ places AS (
         NULL AS is_zero,
         NULL AS five_steps,
         NULL AS age,
+        NULL AS since_rows,
         NULL AS smallest_ever,
         NULL AS amount
     FROM steps AS s
@@ -592,6 +596,7 @@ history AS (
         MAX(is_zero) AS is_zero,
         MAX(five_steps) AS five_steps,
         MAX(age) AS age,
+        MAX(since_rows) AS since_rows,
         MAX(smallest_ever) AS smallest_ever,
         COUNT(weekly) AS weeks,
         COUNT(filled) AS filled_weeks,
@@ -657,7 +662,7 @@ tolerances AS (
             WHEN smallest_ever >= 10 AND n > 5 AND age >= 7 * 86400 THEN 1
             WHEN smallest_ever >= 10 AND run_type = 'manual' AND five_steps < 3600 THEN 1
             WHEN weeks < 3 OR compared_before < 4 THEN 0
-            WHEN last_low = 0 OR 4 * filled_weeks < 3 * weeks THEN 0
+            WHEN (last_low = 0 AND since_rows < 7 * 86400) OR 4 * filled_weeks < 3 * weeks THEN 0
             WHEN empty_spells > 0 AND 11 * (empty_spells + 1) > compared_before THEN 0
             WHEN usual < 10 AND fewest_rows < most_rows THEN 0
             ELSE 1

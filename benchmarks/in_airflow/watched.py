@@ -112,8 +112,9 @@ copy("dag")
 copy("dag_version", id="md5('v' || n)::uuid")
 copy("serialized_dag", id="gen_random_uuid()", dag_version_id="md5('v' || n)::uuid")
 sql(
-    f"{NEW_RUNS} SELECT n, 'd' || n % {DAGS}, 'old' || n, 'scheduled', 'success', a, a, b, b, b, b, 1 "
-    f"FROM generate_series(0, {sys.argv[1]} - 1) AS n, LATERAL (SELECT :top - (n / {DAGS} + 1) * "
+    f"{NEW_RUNS} SELECT n, 'd' || n % {DAGS}, 'old' || n, 'scheduled', 'success', "
+    f"a, a, b, b, b, b, 1 FROM generate_series(0, {sys.argv[1]} - 1) AS n, "
+    f"LATERAL (SELECT :top - (n / {DAGS} + 1) * "
     "interval '1 hour' AS b) AS x, LATERAL (SELECT b - interval '1 hour' AS a) AS y",
     top=top,
 )

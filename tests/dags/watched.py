@@ -4,7 +4,7 @@ from datetime import UTC, datetime, timedelta
 
 from airflow.timetables.interval import DeltaDataIntervalTimetable
 from airflow.timetables.trigger import CronTriggerTimetable
-from kit import HOME, EmptyOperator, gate, new_dag, task, waits
+from kit import HOME, DateTimeSensorAsync, EmptyOperator, gate, new_dag, task, waits
 
 from airflow_audit_listener import record
 
@@ -40,9 +40,16 @@ with new_dag("senses"):
 
     @task.sensor(mode="reschedule", poke_interval=2)
     def arrived(run_id=None):
-        return run_id != "hung" or (HOME / "gate-arrived").exists()
+        return run_id != "hung"
 
     arrived()
+
+with new_dag("defers"):
+    soon = "{{ macros.datetime.now().astimezone() + macros.timedelta(seconds=2) }}"
+    DateTimeSensorAsync(
+        task_id="arrived",
+        target_time="{% if run_id == 'hung' %}2099-01-01{% else %}" + soon + "{% endif %}",
+    )
 
 with new_dag("loads", max_active_runs=1):
 

@@ -111,19 +111,31 @@ def test_an_empty_load(site):
     assert [row["run_id"] for row in report if row["anomalous"]] == ["w7", "w6"]
 
 
-@pytest.mark.parametrize(
-    ("dag_id", "gate"),
-    [("hangs", "hung"), pytest.param("senses", "arrived", marks=pytest.mark.breadth)],
-)
-def test_an_overdue_attempt_is_told_while_it_goes(site, dag_id, gate):
+def hang(site, dag_id, task_id):
     for number in range(3):
         site.trigger(dag_id, run_id=f"r{number}")
     site.wait_for_runs(dag_id, ends=3)
     site.trigger(dag_id, run_id="hung")
-    incident = opened(site, dag_id, "overdue", "; the last 3 took ")
-    mails(site, f"{dag_id}: overdue")
-    site.open_gate(gate)
+    incident = opened(site, dag_id, "overdue", f"{task_id} has been running for ")
+    assert "; the last 3 took " in incident.example
+    mails(site, f"{dag_id}: overdue - {task_id}")
+    return incident
+
+
+def test_an_overdue_attempt_is_told_while_it_goes(site):
+    incident = hang(site, "hangs", "extract")
+    site.open_gate("hung")
     assert ending(site, incident) == "Ended"
+
+
+@pytest.mark.breadth
+def test_a_sensor_and_a_deferral_are_judged_by_their_own_history(site):
+    site.start("triggerer", "airflow", "triggerer", "--skip-serve-logs")
+    for dag_id in ("senses", "defers"):
+        incident = hang(site, dag_id, "arrived")
+        site.mark(dag_id, "success", "arrived", run_id="hung")
+        assert ending(site, incident) == "Ended"
+    site.kill("triggerer")
 
 
 def test_a_blocked_run_is_missed_and_leaves_a_gap_while_a_catch_up_is_quiet(site):
@@ -157,7 +169,7 @@ def test_a_scheduler_outage_is_one_notice_and_the_report_shows_the_missed_runs(s
     site.stop_scheduler()
     first, second = (opened(site, name, "missed", "No scheduler") for name in ("ticks", "tocks"))
     mails(site, "No scheduler has been alive")
-    look_after(site, timedelta(seconds=5))
+    look_after(site, timedelta(seconds=15))  # Airflow still makes the first run that it missed
     site.start_scheduler()
     assert {ending(site, first), ending(site, second)} <= {"Recovered", "Ended"}
     site.wait_for_delivery()

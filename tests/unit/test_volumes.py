@@ -77,6 +77,14 @@ def test_small_counts_and_erratic_tasks(flagged):
     assert len(flagged(counts)) <= 2
 
 
+def test_a_source_that_stays_empty_stands_out_for_three_weeks(flagged):
+    assert flagged(weeks(8) + [0] * 30) == list(range(56, 77))
+
+
+def test_weekends_that_fall_quiet_stand_out_once(flagged):
+    assert flagged(weeks(8)[:-1] + [0] + weeks(8, 0)) == [55, 56]
+
+
 def test_a_task_that_always_writes_one_row(flagged):
     assert flagged([1] * 30 + [0]) == [30]
 
