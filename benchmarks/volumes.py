@@ -128,9 +128,7 @@ def accuracy(new_site):
         print(f"Skipped. {FOLDER}/ lacks:")
         print("\n".join(f"  https://raw.githubusercontent.com/{path}" for path in missing))
         return
-    print(
-        "| Series | Empty | Half, double | False alarms (incidents) | The same for z | Errors / z's |"
-    )
+    print("| Series | Empty | Half, double | False alarms (incidents) | The same for z | Errors |")
     with new_site() as site:
         site.migrate()
         for title, group in (("Tuning", tuning), ("Set aside", set_aside)):

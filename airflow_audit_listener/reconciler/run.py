@@ -78,14 +78,15 @@ def _view(
             notes[key].append(note)
     times = [run.queued_at, run.changed_at, *(a.started_at or a.changed_at for a in found)]
     since = min(filter(None, times)) - _ACTION_LEAD
+    dag = cache(partial(dags.read, run.ref.dag_id))
     return RunView(
         run=run,
         attempts=found,
         notes=dict(notes),
         actions=cache(partial(actions.read, db, run, found, since)),
-        dag=cache(partial(dags.read, run.ref.dag_id)),
+        dag=dag,
         first_pokes=cache(partial(attempts.first_pokes, db, run.ref)),
         producers=cache(partial(producers.read, db, run)),
         is_triggered_by_hand=cache(partial(triggers.is_by_hand, db, run)),
-        next_due_at=cache(partial(timetables.next_due_at, run)),
+        next_due_at=cache(partial(timetables.next_due_at, run, dag)),
     )

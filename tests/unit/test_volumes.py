@@ -82,7 +82,7 @@ def test_a_source_that_stays_empty_stands_out_for_three_weeks(flagged):
 
 
 def test_weekends_that_fall_quiet_stand_out_once(flagged):
-    assert flagged(weeks(8)[:-1] + [0] + weeks(8, 0)) == [55, 56]
+    assert flagged([*weeks(8)[:-1], 0, *weeks(8, 0)]) == [55, 56]
 
 
 def test_a_task_that_always_writes_one_row(flagged):

@@ -3,6 +3,7 @@
 import functools
 import json
 import logging
+from collections.abc import Callable
 from datetime import UTC, datetime, tzinfo
 from importlib import import_module
 from typing import Any
@@ -13,7 +14,6 @@ from airflow.timetables.base import DataInterval, TimeRestriction
 from ...model.snapshots import DagVersion, Run
 from ...model.watched import Slot
 from ..config import AIRFLOW
-from . import dags
 
 log = logging.getLogger(__name__)
 
@@ -38,11 +38,10 @@ def following(dag: DagVersion, start: datetime, end: datetime) -> Slot | None:
     return Slot(*(datetime.fromtimestamp(one.timestamp(), UTC) for one in times)) if times else None
 
 
-def next_due_at(run: Run) -> datetime | None:
+def next_due_at(run: Run, dag: Callable[[str | None], DagVersion]) -> datetime | None:
     if not (run.data_interval_start and run.data_interval_end):
         return None
-    dag = dags.read(run.ref.dag_id, run.dag_version_id)
-    slot = following(dag, run.data_interval_start, run.data_interval_end)
+    slot = following(dag(run.dag_version_id), run.data_interval_start, run.data_interval_end)
     return slot.due_at if slot else None
 
 
