@@ -71,7 +71,8 @@ def smoke(session):
 def stories(session):
     """The other end-to-end stories, and the tests of what is stored, on PostgreSQL."""
     install(session)
-    chosen = f"test_journal or test_formats or test_reports or not (unit or breadth or {SMOKE})"
+    stored = "test_journal or test_formats or test_reports or test_volumes"
+    chosen = f"{stored} or not (unit or breadth or {SMOKE})"
     pytest(session, "--database=postgres", "-k", chosen)
 
 

@@ -7,7 +7,7 @@ from ..host.database import engine
 from ..host.tables import dags
 from ..incidents.audience import Subject, reasons
 from ..journal import migrate
-from ..model.routes import FAILED
+from ..model.routes import FAILED, KINDS
 from . import output
 from .report import resolve
 from .silence import in_force
@@ -31,7 +31,8 @@ def run(args: Namespace) -> int:
         kinds, tasks = (sorted(set(column)) for column in zip(*pairs, strict=True))
         quiet = [str(s.id) for s in silences if any(s.covers(dag_id, *pair) for pair in pairs)]
         named = "all" if len(tasks) == len(emails) else ", ".join(tasks)
-        cells = (recipient, ", ".join(kinds), named, why, ", ".join(quiet))
+        of_kinds = "all" if len(kinds) == len(KINDS) else ", ".join(kinds)
+        cells = (recipient, of_kinds, named, why, ", ".join(quiet))
         rows.append(dict(zip(_COLUMNS, cells, strict=True)))
     nobody = "Nobody would hear." if settings().audits(dag_id) else "It is in exclude_dags."
     output.write(args.out, args.format, _COLUMNS, rows, nobody)

@@ -117,8 +117,8 @@ def test_an_owner_hears_only_of_their_own_tasks_mapped_or_unfinished(site):
 
 def test_routes_says_who_would_hear_and_doctor_names_what_is_wrong(site):
     assert [list(row.values())[:4] for row in site.audit_json("routes", "Shared")] == [
-        [FINANCE, "failed", "mapped_finance, of_finance", "route 2 (owner finance)"],
-        [RISK, "failed", "mapped_risk, of_risk", "route 3 (owner risk)"],
+        [FINANCE, "all", "mapped_finance, of_finance", "route 2 (owner finance)"],
+        [RISK, "all", "mapped_risk, of_risk", "route 3 (owner risk)"],
     ]
     routes = json.dumps([*ROUTES, {"tag": "teir1", "to": "slak"}])
     found = site.audit_json("doctor", AIRFLOW__AUDIT__ROUTES=routes)

@@ -9,8 +9,8 @@ from harness import oracle
 from airflow_audit_listener.demo.sandbox import wait_until
 
 pytestmark = pytest.mark.one_version
-FAULTS = ("refused", "hung", "server error", "reply lost")
-LOGINS = ("login expired", "wrong password")
+FAULTS = ("refused", "reply lost")
+MORE_FAULTS = ("hung", "server error", "login expired", "wrong password")
 _runs = itertools.count()
 
 
@@ -88,7 +88,7 @@ def no_fault_of_ours(site):
 
 
 @pytest.mark.parametrize(
-    "fault", [*FAULTS, *(pytest.param(fault, marks=pytest.mark.breadth) for fault in LOGINS)]
+    "fault", [*FAULTS, *(pytest.param(fault, marks=pytest.mark.breadth) for fault in MORE_FAULTS)]
 )
 @pytest.mark.usefixtures("no_fault_of_ours")
 def test_every_sink_recovers_from(site, emulator, fault):
@@ -185,6 +185,7 @@ def test_no_courier_outlives_its_scheduler_and_the_next_one_finishes_the_run(sit
     assert_all_arrived(site)
 
 
+@pytest.mark.breadth
 def test_a_frozen_leader_is_replaced_and_changes_nothing_when_it_thaws(site):
     if site.database.kind == "sqlite":
         pytest.skip("SQLite allows one scheduler")

@@ -76,7 +76,7 @@ def test_in_a_browser(site):
         frame = page.frame_locator("iframe")
 
         page.get_by_role("link", name="Audit").click()
-        expect(frame.get_by_text("ValueError: it broke")).to_be_visible()
+        expect(frame.get_by_text("ValueError: it broke")).to_have_count(2)  # open, and a cause
         expect(frame.locator("body")).to_have_css("background-color", "rgb(255, 255, 255)")
         page.evaluate("localStorage.setItem('theme', 'dark')")
         page.reload()

@@ -16,6 +16,8 @@ SHORT_TIMERS = {
     f"AIRFLOW__SCHEDULER__{CHECK}": "2",
 }
 
+pytestmark = pytest.mark.breadth
+
 
 @pytest.fixture(scope="module")
 def site(new_site):
