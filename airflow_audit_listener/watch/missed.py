@@ -106,18 +106,20 @@ def _explain(scene: Scene, dag: Listed, due_at: datetime) -> Finding | None:
             f"No scheduler has been alive{since}, so no run starts. More DAGs will miss runs, "
             "and some skip windows; `airflow-audit report incidents` lists them"
         )
-        occasion = ids.digest(NO_SCHEDULER, heard_at)
-        return Finding(dag.dag_id, MISSED, NO_SCHEDULER, evidence, occasion=occasion)
+        outage = ids.digest(NO_SCHEDULER, heard_at)
+        return Finding(dag.dag_id, MISSED, NO_SCHEDULER, evidence, occasion=outage)
     if not (scene.has_settled and heard_at and heard_at > due_at):
         return None
     what = f"The run due on {time_of(due_at)} UTC has not started"
+    occasion = ids.digest(MISSED, live_since) if due_at < live_since else None  # of an outage
     blocking = [r for r in _active(scene, dag) if (r.run_type, r.state) != (SCHEDULED, "queued")]
     if not blocking or len(blocking) < (dag.max_active_runs or 0):
         why = "A scheduler lives, and its log may say why"
-        return Finding(dag.dag_id, MISSED, _UNEXPLAINED, f"{what}. {why}")
+        return Finding(dag.dag_id, MISSED, _UNEXPLAINED, f"{what}. {why}", occasion=occasion)
     first = min(blocking, key=lambda run: run.started_at or scene.now)
     why = (
         f"max_active_runs is {dag.max_active_runs}, and {first.ref.run_id} has been {first.state} "
         f"since {time_of(first.started_at or first.queued_at or scene.now)} UTC"
     )
-    return Finding(dag.dag_id, MISSED, _BLOCKED, f"{what}: {why}", run_id=first.ref.run_id)
+    evidence, run_id = f"{what}: {why}", first.ref.run_id
+    return Finding(dag.dag_id, MISSED, _BLOCKED, evidence, run_id=run_id, occasion=occasion)

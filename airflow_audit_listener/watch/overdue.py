@@ -58,10 +58,8 @@ class Overdue:
                 docket.resolve(incident, ENDED)
         for topic, alike in by_cause.items():
             first = min(alike, key=lambda one: one.since)
-            history, steady_since = self._histories[first], scene.steady_since(first.dag_id)
-            is_fair = steady_since and _is_late(scene, max(steady_since, first.since), history)
-            is_news = first.task_id or first[:2] not in spoken_for
-            if docket.find(*topic) or (scene.has_settled and is_fair and is_news):
+            history, is_news = self._histories[first], first.task_id or first[:2] not in spoken_for
+            if docket.find(*topic) or (is_news and _is_late_by_itself(scene, first, history)):
                 evidence = _evidence(scene, first, history, going)
                 docket.persist(Finding(*topic, evidence, first.task_id or WHOLE_RUN, first.run_id))
 
@@ -129,6 +127,14 @@ def _is_late(scene: Scene, since: datetime, history: Sequence[float]) -> bool:
         return False
     limit = max(3 * median(history), 2 * max(history), max(history) + scene.settings.watch_grace)
     return (scene.now - since).total_seconds() > limit
+
+
+def _is_late_by_itself(scene: Scene, one: _Going, history: Sequence[float]) -> bool:
+    """Not for a pause, or for want of a scheduler."""
+    steady_since, live_since = scene.steady_since(one.dag_id), scene.scheduling.live_since
+    if not (steady_since and live_since):
+        return False
+    return _is_late(scene, max(one.since, steady_since, live_since), history)
 
 
 def _evidence(scene: Scene, one: _Going, history: Sequence[float], going: Sequence[_Going]) -> str:

@@ -200,6 +200,19 @@ def test_the_gaps_of_an_outage_that_nobody_saw_are_one_notice(site, told):
     assert [subject.partition(" - ")[0] for subject in told()] == ["3 DAGs: skipped window"]
 
 
+def test_runs_that_an_outage_held_up_are_not_overdue_and_what_they_block_is_one_notice(site, told):
+    site.add_dag("e")
+    for name in "de":
+        site.hours(1, 4, name, takes=600)
+    site.now = at(5 * HOUR)
+    for name in "de":
+        site.begin(4 * HOUR, 5 * HOUR, name)
+    site.now = at(8 * HOUR)
+    site.restart_scheduler()
+    site.wait(900, looks=6)
+    assert [subject.partition(" - ")[0] for subject in told()] == ["2 DAGs: missed run"]
+
+
 def test_a_gap_closes_bit_by_bit_and_a_failed_run_is_none(site, told):
     site.hours(1, 1).begin(HOUR, 2 * HOUR)("FAILED").hours(3, 3).hours(6, 6)
     (subject,) = told()
