@@ -9,6 +9,7 @@ from functools import partial
 from ..host.database import engine
 from ..host.runtime import heartbeat, stats
 from ..host.secrets import describe
+from ..host.tables import models
 from ..journal import cursors, lease, retention
 from ..model.events import now
 from ..model.settings import Settings
@@ -37,6 +38,7 @@ class Leader:
         self._fault: Exception | None = None
         self._sweeper: Sweeper | None = None
         self._caught_up = threading.Event()
+        models.load_all()
         with lease.writing(term) as db:
             for sink in registry.configured(settings).values():
                 sink.register(db)

@@ -3,7 +3,6 @@
 import json
 import uuid
 
-import airflow.jobs.job  # noqa: F401 - declares its table
 from sqlalchemy import Column, MetaData, Table
 
 from airflow_audit_listener.host.tables import models

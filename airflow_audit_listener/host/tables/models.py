@@ -4,13 +4,14 @@ from importlib import import_module
 from typing import Any
 
 from sqlalchemy import null
+from sqlalchemy.orm import configure_mappers
 
 from ..config import AIRFLOW, UnsupportedAirflow
 
 
-def _table(module: str, model: str, needed: str) -> Any:
+def _table(module: str, model: str, needed: str, package: str = "models") -> Any:
     try:
-        table = getattr(import_module(f"airflow.models.{module}"), model).__table__
+        table = getattr(import_module(f"airflow.{package}.{module}"), model).__table__
         for name in needed.split():
             getattr(table.c, name)
     except (ImportError, AttributeError) as moved:
@@ -20,6 +21,15 @@ def _table(module: str, model: str, needed: str) -> Any:
             "Upgrade the package; it then catches up."
         ) from None
     return table
+
+
+def load_all() -> None:
+    """Call before starting threads.
+
+    A query can make SQLAlchemy import all of Airflow's models under its own lock. That deadlocks
+    with a thread that is importing one of them.
+    """
+    configure_mappers()
 
 
 def of_run(table: Any, run: Any) -> Any:
@@ -44,6 +54,7 @@ dag_run = _table("dagrun", "DagRun", RUN_COLUMNS)
 dag = _table("dag", "DagModel", "dag_id has_import_errors fileloc")
 import_error = _table("errors", "ParseImportError", "filename stacktrace")
 connection = _table("connection", "Connection", "password extra is_encrypted is_extra_encrypted")
+job = _table("job", "Job", "job_type state start_date latest_heartbeat", package="jobs")
 variable = _table("variable", "Variable", "id key val is_encrypted")
 event_log = _table("log", "Log", "dttm event dag_id run_id task_id map_index try_number extra")
 reschedule = _table("taskreschedule", "TaskReschedule", "start_date")

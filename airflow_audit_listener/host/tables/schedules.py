@@ -3,7 +3,6 @@
 from datetime import datetime, timedelta
 from typing import Any
 
-from airflow.jobs.job import Job
 from sqlalchemy import Text, cast, select
 from sqlalchemy.engine import Connection
 
@@ -12,7 +11,7 @@ from ...model.snapshots import RunRef
 from ...model.watched import SCHEDULED, Listed, RunTimes, Scheduling
 from ..config import option
 from . import attempts, dags
-from .models import dag, dag_run, import_error, optional, task_instance
+from .models import dag, dag_run, import_error, job, optional, task_instance
 from .runs import LOGICAL_DATE, in_state
 
 LATEST_RUNS = 20
@@ -57,11 +56,10 @@ def import_errors(db: Connection) -> dict[str, tuple[str, str]]:
 
 
 def scheduling(db: Connection) -> Scheduling:
-    job = Job.__table__.c
     patience = float(option("scheduler", "scheduler_health_check_threshold") or 30)
-    latest = select(job.state, job.start_date, job.latest_heartbeat)
-    latest = latest.where(job.job_type == "SchedulerJob", job.latest_heartbeat.is_not(None))
-    rows = db.execute(latest.order_by(job.latest_heartbeat.desc()).limit(50)).all()
+    latest = select(job.c.state, job.c.start_date, job.c.latest_heartbeat)
+    latest = latest.where(job.c.job_type == "SchedulerJob", job.c.latest_heartbeat.is_not(None))
+    rows = db.execute(latest.order_by(job.c.latest_heartbeat.desc()).limit(50)).all()
     stale = now() - timedelta(seconds=patience)
     starts = (start for state, start, heard in rows if state == "running" and heard > stale)
     return Scheduling(rows[0].latest_heartbeat if rows else None, min(starts, default=None))
