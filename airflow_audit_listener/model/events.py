@@ -26,6 +26,10 @@ def seconds_between(first: datetime | None, last: datetime | None) -> float | No
     return (last - first).total_seconds()
 
 
+def label_of(name: str, map_index: int | None) -> str:
+    return name if map_index in (None, -1) else f"{name}[{map_index}]"
+
+
 @dataclass(kw_only=True, slots=True)
 class Event:
     """About a task attempt or, with no `task_id`, about one pass of a run."""
@@ -97,8 +101,7 @@ class Event:
 
     @property
     def label(self) -> str:
-        name = self.task_id or self.dag_id
-        return f"{name}[{self.map_index}]" if self.is_mapped else name
+        return label_of(self.task_id or self.dag_id, self.map_index)
 
 
 def field_types(table: str | None = None) -> dict[str, Any]:

@@ -58,8 +58,12 @@ def _items(text: str) -> str:
     return listed[1] if listed else text
 
 
+def _words(text: str) -> tuple[str, ...]:
+    return tuple(re.findall(r"""[^\s,;"']+""", _items(text).lower()))
+
+
 def globs(text: str) -> tuple[str, ...]:
-    found = tuple(re.findall(r"""[^\s,;"']+""", _items(text).lower()))
+    found = _words(text)
     if not all(map(GLOB.fullmatch, found)):
         raise ValueError("globs such as tmp_*, separated by commas")
     return found
@@ -87,7 +91,7 @@ def _routes(text: str) -> tuple[Route, ...]:
 
 
 def _kinds(text: str) -> tuple[str, ...]:
-    named = set(re.findall(r"""[^\s,;"']+""", _items(text).lower()))
+    named = set(_words(text))
     if named in ({"all"}, {"none"}):
         return WATCHED if "all" in named else ()
     if not named <= set(WATCHED):

@@ -78,6 +78,8 @@ class Docket:
         """Those whom a new or mended route names."""
         for one in self._open.values():
             if new := self._audience(one) - one.recipients.keys():
+                one.recipients |= dict.fromkeys(new, one.id)
+                self.change(one)
                 again = Finding(one.dag_id, one.kind, one.cause, one.example)
                 self._add_items(one, again, RUN, new, one.occasion)
 
@@ -129,8 +131,6 @@ class Docket:
         self, incident: Incident, finding: Finding, form: str, to: Iterable[str], occasion: str
     ) -> None:
         for recipient in sorted(to):
-            incident.recipients[recipient] = incident.id
-            self.change(incident)
             share = Share(example=finding.evidence, tasks={task: [] for task in incident.tasks})
             item = Item(
                 sink=sink_of(recipient),

@@ -10,7 +10,7 @@ from sqlalchemy import func, select
 from .. import journal
 from ..host.tables import schedules
 from ..journal.schema import event
-from ..model.events import END, START, Event
+from ..model.events import END, START, Event, label_of
 from ..model.incidents import ENDED, WHOLE_RUN
 from ..model.routes import OVERDUE
 from ..model.watched import BACKFILL, SCHEDULED
@@ -138,8 +138,7 @@ def _is_late_by_itself(scene: Scene, one: _Going, history: Sequence[float]) -> b
 
 
 def _evidence(scene: Scene, one: _Going, history: Sequence[float], going: Sequence[_Going]) -> str:
-    index = f"[{one.map_index}]" if one.map_index not in (None, -1) else ""
-    name = one.task_id + index if one.task_id else "The run"
+    name = label_of(one.task_id or "The run", one.map_index)
     tasks = () if one.task_id else {g.task_id for g in going if g[:2] == one[:2] and g.task_id}
     return (
         f"{name} has been {one.state} for {span_of_time((scene.now - one.since).total_seconds())}; "

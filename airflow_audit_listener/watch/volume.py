@@ -9,7 +9,7 @@ from sqlalchemy.engine import Connection
 from .. import journal
 from ..host.tables import dags, timetables
 from ..journal.schema import event, load, run
-from ..model.events import START
+from ..model.events import START, label_of
 from ..model.routes import VOLUME
 from ..model.watched import BACKFILL, SCHEDULED
 from ..plumbing.batching import grouped
@@ -76,7 +76,7 @@ def _is_current(scene: Scene, one: Any) -> bool:
 
 
 def _evidence(one: Any, verdict: dict[str, Any], others: int) -> str:
-    name = one.task_id + f"[{one.map_index}]" * (one.map_index != -1)
+    name = label_of(one.task_id, one.map_index)
     zone = timetables.zone_of(dags.read(one.dag_id, None))
     weekday = f"{datetime.fromtimestamp(one.moment, UTC).astimezone(zone):%A}"
     history = "it was never empty before"
