@@ -83,5 +83,6 @@ def _task_ended(ti: Any, error: BaseException | str | None = None) -> None:
 def _hint(about: Any, key: str, text: object) -> None:
     """Have the courier look at this run now. At the run's end that dispatches its mail."""
     if config.settings().audits(about.dag_id):
-        note = Note("hint", error_message=redact(text, MAX_MESSAGE) if text else None)
+        said = redact(text, MAX_MESSAGE) if text else None
+        note = Note("hint", state=hooks.state_of(about), error_message=said)
         hints.put(about.dag_id, about.run_id, key, note)

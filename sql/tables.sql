@@ -35,6 +35,10 @@ CREATE TABLE IF NOT EXISTS ops.pipeline_audit_log (
     actor VARCHAR,
     rows_written INTEGER,
     details VARIANT,
+    dag_version VARCHAR,
+    bundle_name VARCHAR,
+    bundle_version VARCHAR,
+    owner VARCHAR,
     loaded_at TIMESTAMP_TZ
 );
 
@@ -65,6 +69,22 @@ CREATE TABLE IF NOT EXISTS ops.pipeline_run_log (
     actor VARCHAR,
     details VARIANT,
     next_due_at TIMESTAMP_TZ,
+    dag_version VARCHAR,
+    bundle_name VARCHAR,
+    bundle_version VARCHAR,
+    owner VARCHAR,
+    loaded_at TIMESTAMP_TZ
+);
+
+CREATE TABLE IF NOT EXISTS ops.pipeline_change_log (
+    audit_id VARCHAR,
+    deployment VARCHAR,
+    dag_id VARCHAR,
+    event_time TIMESTAMP_TZ,
+    action VARCHAR,
+    actor VARCHAR,
+    target VARCHAR,
+    details VARIANT,
     loaded_at TIMESTAMP_TZ
 );
 
@@ -80,5 +100,15 @@ CREATE TABLE IF NOT EXISTS ops.pipeline_incident_log (
     opened_at TIMESTAMP_TZ,
     resolved_at TIMESTAMP_TZ,
     runs INTEGER,
+    loaded_at TIMESTAMP_TZ
+);
+
+CREATE TABLE IF NOT EXISTS ops.pipeline_seal_log (
+    audit_id VARCHAR,
+    deployment VARCHAR,
+    event_time TIMESTAMP_TZ,
+    seal_number INTEGER,
+    previous VARCHAR,
+    tallies VARIANT,
     loaded_at TIMESTAMP_TZ
 );

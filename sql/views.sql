@@ -37,6 +37,10 @@ SELECT
     t.actor,
     t.rows_written,
     t.details,
+    t.dag_version,
+    t.bundle_name,
+    t.bundle_version,
+    t.owner,
     t.loaded_at,
     REPLACE(t.details:cause::VARCHAR, '#', '…') AS cause,
     COALESCE(t.details:example::VARCHAR, NULLIF(t.error_message, ''), t.error_type) AS example
@@ -73,8 +77,28 @@ SELECT
     t.actor,
     t.details,
     t.next_due_at,
+    t.dag_version,
+    t.bundle_name,
+    t.bundle_version,
+    t.owner,
     t.loaded_at
 FROM ops.pipeline_run_log AS t
+WHERE t.audit_id IS NOT NULL
+QUALIFY ROW_NUMBER() OVER (PARTITION BY t.audit_id ORDER BY t.loaded_at) = 1;
+
+CREATE OR REPLACE VIEW ops.pipeline_change_events COPY GRANTS AS
+-- One row per audit_id: Snowflake enforces no keys.
+SELECT
+    t.audit_id,
+    t.deployment,
+    t.dag_id,
+    t.event_time,
+    t.action,
+    t.actor,
+    t.target,
+    t.details,
+    t.loaded_at
+FROM ops.pipeline_change_log AS t
 WHERE t.audit_id IS NOT NULL
 QUALIFY ROW_NUMBER() OVER (PARTITION BY t.audit_id ORDER BY t.loaded_at) = 1;
 
@@ -104,6 +128,7 @@ SELECT
     i.deployment,
     i.dag_id,
     i.kind,
+    CASE WHEN i.resolved_at IS NULL THEN 'OPEN' ELSE 'RESOLVED' END AS status,
     i.cause,
     i.example,
     i.opened_at,
@@ -134,6 +159,10 @@ SELECT
     map_index,
     try_number,
     status,
+    CASE
+        WHEN phase = 'START' OR error_type IN ('Cleared', 'FailedByAirflow') THEN FALSE
+        ELSE phase = 'OVERRIDE' OR actor IS NOT NULL OR COALESCE(error_type, '') = 'MarkedFailed'
+    END AS by_hand,
     will_retry,
     event_time,
     started_at,
@@ -142,10 +171,31 @@ SELECT
     queued_sec,
     error_type,
     actor,
+    dag_version,
+    bundle_name,
+    bundle_version,
+    owner,
     attempt_id,
     trace_id
 FROM ranked
 WHERE recency = 1;
+
+CREATE OR REPLACE VIEW ops.pipeline_changes COPY GRANTS AS
+-- What took effect. `status` is the state that a mark gave.
+SELECT
+    c.deployment,
+    c.event_time,
+    c.action,
+    c.actor,
+    NULLIF(c.dag_id, '') AS dag_id,
+    c.target,
+    c.details:run_id::VARCHAR AS run_id,
+    UPPER(c.details:state::VARCHAR) AS status,
+    c.details:note::VARCHAR AS note,
+    c.details:via::VARCHAR AS via,
+    c.details,
+    c.audit_id
+FROM ops.pipeline_change_events AS c;
 
 CREATE OR REPLACE VIEW ops.pipeline_bottlenecks COPY GRANTS AS
 -- A task's time is its work and its wait in the queue, over all its tries in the run.

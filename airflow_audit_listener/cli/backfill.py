@@ -1,9 +1,6 @@
 import sys
 from argparse import Namespace
 
-from rich.console import Console
-from rich.progress import track
-
 from .. import journal
 from ..host.config import settings
 from ..host.database import engine
@@ -13,6 +10,7 @@ from ..model.events import now
 from ..reconciler.draft import Look
 from ..reconciler.run import reconcile
 from ..reconciler.sweep import watched_from
+from . import output
 
 
 def run(args: Namespace) -> int:
@@ -25,8 +23,10 @@ def run(args: Namespace) -> int:
         still_open = journal.open_runs(db)
     refs = [ref for ref in ended if settings().audits(ref.dag_id) and ref not in still_open]
     added = 0
-    for ref in track(refs, "Importing runs", console=Console(stderr=True)):
-        look = Look(settings(), now(), watching_since=now(), backfill=True)
-        added += len(reconcile(ref, look, term=None).events)
+    with output.progress() as progress:
+        for ref in progress.track(refs, description="Importing runs"):
+            look = Look(settings(), now(), watching_since=now(), backfill=True)
+            comparison = reconcile(ref, look, term=None)
+            added += len(comparison.events) + len(comparison.changes)
     print(f"Added {added:,} rows from {len(refs):,} runs.", file=args.out)
     return 0

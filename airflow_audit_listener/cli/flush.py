@@ -9,6 +9,7 @@ from contextlib import contextmanager
 from sqlalchemy.engine import Connection
 
 from .. import journal
+from ..changes.sink import ChangeSink
 from ..courier.leader import Leader
 from ..courier.main import holder_name
 from ..host.config import settings
@@ -44,9 +45,10 @@ def run(args: Namespace) -> int:
             cursors.change(db, IncidentSink.name, flush_requested=True)
         wait_for("a sweep", has_swept)
         with lease.writing(None) as db:
-            head = journal.head(db)
-            cursors.change(db, WatchSink.name, flush_requested=True)
-        wait_for("a look", lambda db: WatchSink.name not in cursors.asked_to_flush(db))
+            head, looking = journal.head(db), {WatchSink.name, ChangeSink.name}
+            for name in looking:
+                cursors.change(db, name, flush_requested=True)
+        wait_for("a look", lambda db: looking.isdisjoint(cursors.asked_to_flush(db)))
         wait_for("incidents", lambda db: _has_tracked(db, head))
         with lease.writing(None) as db:
             cursors.request_flush(db, replay=args.replay)

@@ -92,7 +92,15 @@ def parser() -> argparse.ArgumentParser:
     )
     sub.add_argument("--timeout", type=_number, default=300, help="seconds (default 300)")
 
-    since(command("verify", "compare Airflow, the journal and Snowflake", prints_data=True), "24h")
+    sub = command(
+        "verify", "compare Airflow, the journal, the seals and Snowflake", prints_data=True
+    )
+    since(sub, "24h")
+    sub.add_argument("--seal", type=_word, metavar="DIGEST", help="one that `status` once printed")
+    sub.add_argument(
+        "--accept", metavar="REASON", help="seal what the journal cannot mend as it is"
+    )
+
     since(command("backfill", "import the history that Airflow has, as rows only"), None)
 
     sub = command("prune", "drop old runs from the journal, once every sink has them")
@@ -127,6 +135,8 @@ def parser() -> argparse.ArgumentParser:
     sub.add_argument("name", type=_word, choices=REPORTS, metavar="NAME")
     sub.add_argument("--dag", action="append", help="DAG ids, separated by commas")
     sub.add_argument("--task", type=str.strip, help="a task id")
+    sub.add_argument("--run", type=str.strip, help="a run id")
+    sub.add_argument("--status", action="append", help="such as failed, separated by commas")
     since(sub, "24h")
     sub.add_argument("--limit", type=_count, help="most rows (default: 100 in a table, else all)")
     sub.add_argument(

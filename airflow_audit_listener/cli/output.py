@@ -8,6 +8,7 @@ from typing import Any, TextIO
 
 from rich import box
 from rich.console import Console
+from rich.progress import Progress
 from rich.table import Table
 from rich.text import Text
 
@@ -36,6 +37,14 @@ def write(
         print(if_none, file=out)
 
 
+def progress() -> Progress:
+    """It shows only on a terminal."""
+    console = Console(stderr=True)
+    return Progress(
+        console=console, transient=True, disable=not console.is_terminal, redirect_stdout=False
+    )
+
+
 def as_json(value: object) -> str:
     return json.dumps(value, default=datetime.isoformat)
 
@@ -43,6 +52,8 @@ def as_json(value: object) -> str:
 def _csv_cell(value: object) -> object:
     if isinstance(value, datetime):
         return value.isoformat()
+    if isinstance(value, dict):
+        return as_json(value)
     # A spreadsheet would run it as a formula.
     is_formula = isinstance(value, str) and value.lstrip().startswith(("=", "+", "-", "@"))
     return f"'{value}" if is_formula else value

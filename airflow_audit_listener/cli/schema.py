@@ -5,7 +5,8 @@ from contextlib import closing
 from ..host.config import settings
 from ..host.secrets import describe
 from ..reports import views
-from ..sinks.snowflake.sink import DENIED, SnowflakeSink
+from ..sinks.snowflake.session import DENIED
+from ..sinks.snowflake.sink import OWED, SnowflakeSink
 from ..sinks.snowflake.tables import Warehouse
 
 _NO_COSTS = (
@@ -25,17 +26,17 @@ def run(args: Namespace) -> int:
         sys.exit("Set AIRFLOW__AUDIT__SNOWFLAKE_CONN_ID to the connection that should create them.")
     with closing(SnowflakeSink(settings())) as sink:
         sink.prepare_tables()
+        if sink.owed:  # the views read those columns and tables
+            sys.exit("\n".join([f"No view was changed. {OWED}", *(f"{one};" for one in sink.owed)]))
         for statement in (made := views.statements(warehouse)):
-            sink.execute(statement)
+            sink.session.execute(statement)
         try:
-            sink.execute(views.costs(warehouse))
+            sink.session.execute(views.costs(warehouse))
             made.append("pipeline_costs")
         except Exception as error:
             if getattr(error, "errno", None) not in DENIED:
                 raise
             print(_NO_COSTS, describe(error), file=args.out)
-    tables = ", ".join(
-        one.name for one in (warehouse.attempts, warehouse.runs, warehouse.incidents)
-    )
+    tables = ", ".join(table.name for table in warehouse.tables.values())
     print(f"{tables} and {len(made)} views are ready.", file=args.out)
     return 0

@@ -1,72 +1,92 @@
 import sys
 from argparse import Namespace
+from collections import deque
 from collections.abc import Iterator
-from contextlib import closing
 from datetime import datetime, timedelta
-from itertools import chain
+from itertools import chain, count, islice
+from typing import Any, TextIO
 
-from sqlalchemy import select
+from rich.progress import Progress
 
 from .. import journal
 from ..host.config import settings
 from ..host.database import engine
 from ..host.tables import runs
-from ..journal import cursors, lease, migrate
-from ..journal.schema import event as events
-from ..journal.schema import set_aside
-from ..model.events import Event, now
+from ..journal import lease, migrate
+from ..model.events import label_of, now
+from ..model.seals import row_of
 from ..reconciler.draft import Look
-from ..reconciler.run import changes
-from ..sinks import registry
-from ..sinks.base import Sink
+from ..reconciler.run import survey
+from ..sinks.snowflake.sink import SnowflakeSink
+from ..verification import archive
+from ..verification.differences import Difference, day_of
 from . import output
 
 _ON_ITS_WAY = timedelta(seconds=30)
-_PAGE = 10_000
-_COLUMNS = "dag_id run_id task_id map_index try_number phase status"
+_SHOWN = 100
+_OF_ROW = ["dag_id", "run_id", "task_id", "map_index", "try_number", "phase", "status", "audit_id"]
+_COLUMNS = ["difference", *_OF_ROW, "table", "day", "detail", "mend"]
 
 
 def run(args: Namespace) -> int:
     migrate.require_current()
     if problem := settings().why_not_recording:
         sys.exit(problem)
-    archives, names = registry.archives(settings()), _COLUMNS.split()
-    found = chain(_against_airflow(args.since), *(_against(one, args.since) for one in archives))
-    rows = [{"difference": what} | {n: getattr(event, n) for n in names} for what, event in found]
-    *others, last = "Airflow", "the journal", *(one.name.title() for one in archives)
-    agreed = f"{', '.join(others)} and {last} agree."
-    output.write(args.out, args.format, ["difference", *names], rows, agreed)
-    return int(bool(rows))
+    has_snowflake, notes, counter = SnowflakeSink.is_configured(settings()), list[str](), count()
+    with output.progress() as progress:
+        found = _against_airflow(args.since, progress)
+        if has_snowflake:
+            found = chain(
+                found, archive.differences(settings(), args.since, args.seal, progress, notes)
+            )
+        if args.accept:
+            found = archive.accepting(found, settings(), args.accept, notes)
+        rows = (_row(one) for one, _ in zip(found, counter, strict=False))
+        if args.format != "table":
+            output.write(args.out, args.format, _COLUMNS, rows, "")
+        shown = list(islice(rows, _SHOWN))
+        deque(rows, 0)
+    total = next(counter)
+    if args.format == "table":
+        agreed = (
+            "Airflow, the journal and Snowflake" if has_snowflake else "Airflow and the journal"
+        )
+        _print(args.out, shown, total, f"{agreed} agree.")
+    for note in notes:
+        print(note, file=args.out if args.format == "table" else sys.stderr)
+    return int(bool(total))
 
 
-def _against_airflow(since: datetime) -> Iterator[tuple[str, Event]]:
+def _row(one: Difference) -> dict[str, Any]:
+    of_row = {name: one.row.get(name) for name in _OF_ROW}
+    day = one.day or (day_of(one.row) if one.row else None)
+    where = {"table": one.table, "day": day, "detail": one.detail, "mend": one.mend}
+    return {"difference": one.what} | of_row | where
+
+
+def _print(out: TextIO, rows: list[dict[str, Any]], total: int, if_none: str) -> None:
+    for row in rows:
+        task = (
+            row["task_id"]
+            and f"{label_of(row['task_id'], row['map_index'])} try {row['try_number']}"
+        )
+        names = (row["dag_id"], row["run_id"], task, row["phase"], row["audit_id"])
+        row["row"] = " ".join(filter(None, names))
+    output.write(out, "table", ("difference", "table", "day", "row", "detail"), rows, if_none)
+    if total > len(rows):
+        print(f"Only the first {len(rows)} of {total:,}; --format csv has all.", file=out)
+    if mends := [row["mend"] for row in rows if row["mend"]]:
+        print("\nTo mend it, an owner of the tables runs:\n", *mends, sep="\n", file=out)
+
+
+def _against_airflow(since: datetime, progress: Progress) -> Iterator[Difference]:
     """What the reconciler would still add, were it to look at every run now."""
     with engine().connect() as db:
         watching_since = lease.read(db).watching_since or now()
         refs = runs.changed_since(db, max(since, watching_since)) | journal.open_runs(db)
-    for ref in sorted(ref for ref in refs if settings().audits(ref.dag_id)):
+    audited = sorted(ref for ref in refs if settings().audits(ref.dag_id))
+    for ref in progress.track(audited, description="Airflow's runs"):
         look = Look(settings(), now(), watching_since)
-        for event in changes(ref, look).comparison.events:
+        for event in survey(ref, look).comparison.events:
             if event.event_time < look.now - _ON_ITS_WAY:
-                yield "not in the journal", event
-
-
-def _against(archive: type[Sink], since: datetime) -> Iterator[tuple[str, Event]]:
-    with engine().connect() as db:
-        state = cursors.read_all(db).get(archive.name)
-        refused = set(db.execute(select(set_aside.c.seq).filter_by(sink=archive.name)).scalars())
-    there, after = f"in {archive.name.title()}", 0
-    flushed = (events.c.event_time >= since, events.c.seq <= (state.acked_seq if state else 0))
-    with closing(archive(settings())) as sink:
-        while True:
-            with engine().connect() as db:
-                page = journal.read(db, *flushed, events.c.seq > after, limit=_PAGE, brief=True)
-            if not page:
-                return
-            statuses = sink.statuses(page)
-            for event in page:
-                if not (landed := statuses[event.seq]):
-                    yield "set aside" if event.seq in refused else f"not {there}", event
-                elif landed != [event.status]:
-                    yield f"doubled {there}" if landed[1:] else f"differs {there}", event
-            after = page[-1].seq
+                yield Difference("not in the journal", row=row_of(event))

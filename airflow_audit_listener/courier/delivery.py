@@ -16,8 +16,8 @@ from tenacity import (
 from .. import journal
 from ..host.database import engine
 from ..host.secrets import describe
-from ..journal import cursors, lease
-from ..model.events import Event, now
+from ..journal import cursors, lease, seals
+from ..model.events import CHANGE, Event, now
 from ..model.settings import Paused, Settings
 from ..sinks import registry
 from ..sinks.base import Busy, Receipt, Refused, Sink, Unwanted
@@ -145,9 +145,12 @@ class Delivery:
             receipt = self._replay(sink, page) if replayed else self._deliver(sink, page)
             refused = {e.seq: receipt.refused[e.seq] for e in page if e.seq in receipt.refused}
             for seq, reason in refused.items():
-                log.error("Audit sink %s refused event %d: %s", self._name, seq, reason)
+                if reason != cursors.NO_TABLE:
+                    log.error("Audit sink %s refused event %d: %s", self._name, seq, reason)
             with lease.writing(self._term) as db:
                 cursors.settle(db, self._name, page, refused)
+                if sink.is_archive:
+                    seals.tally(db, self._name, page, receipt.landed)
                 if not replayed:
                     cursors.advance(db, self._name, acked, page[-1].seq)
                     acked = page[-1].seq
@@ -161,7 +164,8 @@ class Delivery:
             with engine().connect() as db:
                 witnesses = cursors.newest(db, page[-1].seq, _WITNESSES)
         try:
-            receipt = sink.deliver(page + witnesses)
+            offered = [e for e in page + witnesses if sink.is_archive or e.phase != CHANGE]
+            receipt = sink.deliver(offered) if offered else Receipt()
         except Refused:
             self._was_refused = True
             raise

@@ -16,6 +16,7 @@ class Capabilities:
         self.has_renamed_columns = minor >= (3, 0)
         self.has_structured_logs = minor >= (3, 0)
         self.has_plugin_pages = minor >= (3, 1)
+        self.has_approvals = minor >= (3, 1)
         self.has_sdk_hooks = minor >= (3, 1)
         self.has_two_maskers = minor >= (3, 1)  # the SDK and the core each keep their own secrets
         self.has_sdk_lineage = minor >= (3, 2)

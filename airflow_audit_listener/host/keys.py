@@ -4,6 +4,7 @@ from ..model import ids
 from .config import AIRFLOW
 
 HANDOVER = "audit-handover-"
+HEARTBEAT = "audit_mail_heartbeat"
 # In `default_args`, the one place for our data that reaches the serialized DAG on every version.
 MUTED = "audit_muted_task_ids"
 

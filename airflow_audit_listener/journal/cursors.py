@@ -8,9 +8,11 @@ from sqlalchemy.engine import Connection
 from ..model.events import Event
 from ..model.notices import DEFERRED, DROPPED, PAUSED, REFUSED, TO_CONNECTION, UNSETTLED
 from . import events
-from .schema import event, incident, item, set_aside, sink, thread
+from .schema import event, incident, item, seal, set_aside, sink, thread
 
 NO_EVENTS = 2**62  # the cursor of a sink that goes by the clock, and is offered no events
+NO_TABLE = "Its table has yet to be created."  # set aside for that, an event only waits
+IS_WAITING = set_aside.c.reason == NO_TABLE
 
 _ALL = select(sink).order_by(sink.c.name)
 _NEW = insert(sink).values(flush_requested=False, failures=0)
@@ -34,7 +36,7 @@ def forget(db: Connection, name: str) -> None:
 def dismiss(db: Connection) -> int:
     """Give up all that was set aside, and return how much it was."""
     given_up = update(item).where(item.c.state.in_((REFUSED, PAUSED)))
-    statements = (delete(set_aside), given_up.values(state=DROPPED))
+    statements = (delete(set_aside).where(~IS_WAITING), given_up.values(state=DROPPED))
     return sum(db.execute(statement).rowcount for statement in statements)
 
 
@@ -55,11 +57,17 @@ def note_failure(db: Connection, name: str, reason: str, *, unwanted: bool | Non
 
 def offer_again(db: Connection, archive: str) -> None:
     change(db, archive, acked_seq=0)
-    db.execute(update(incident).values(is_archived=False))
+    for table in (incident, seal):
+        db.execute(update(table).values(is_archived=False))
+
+
+def release_waiting(db: Connection) -> None:
+    db.execute(update(set_aside).where(IS_WAITING).values(replay=True))
 
 
 def request_flush(db: Connection, *, replay: bool) -> None:
     db.execute(update(sink).values(flush_requested=True))
+    release_waiting(db)
     if replay:
         db.execute(update(set_aside).values(replay=True))
         again = update(item).filter_by(state=REFUSED)
@@ -71,7 +79,7 @@ def asked_to_flush(db: Connection) -> list[str]:
 
 
 def after(db: Connection, seq: int, until: int, limit: int) -> list[Event]:
-    return events.read(db, event.c.seq > seq, event.c.seq <= until, limit=limit)
+    return events.read_all(db, event.c.seq > seq, event.c.seq <= until, limit=limit)
 
 
 def newest(db: Connection, after_seq: int, limit: int) -> list[Event]:
@@ -81,7 +89,7 @@ def newest(db: Connection, after_seq: int, limit: int) -> list[Event]:
 def to_replay(db: Connection, name: str, limit: int) -> list[Event]:
     marked = select(set_aside.c.seq).filter_by(sink=name, replay=True).limit(limit)
     seqs = db.execute(marked).scalars().all()
-    return events.read(db, event.c.seq.in_(seqs)) if seqs else []
+    return events.read_all(db, event.c.seq.in_(seqs)) if seqs else []
 
 
 def settle(db: Connection, name: str, page: list[Event], refused: dict[int, str]) -> None:

@@ -9,11 +9,12 @@ from sqlalchemy import func, insert, select, update
 from sqlalchemy.engine import Connection
 
 from ..model import ids
-from ..model.events import END, Event, now, seconds_between
+from ..model.events import CHANGE, END, Event, now, seconds_between
 from ..model.snapshots import RunRef
-from ..plumbing.batching import batches
+from ..plumbing.batching import BOUND_VALUES, batches
 from .schema import COPIED_TO_LOAD, event, lease, load, run
 
+IS_CHANGE = event.c.phase == CHANGE
 _FIELDS = [field.name for field in fields(Event)]
 _STORED = [name for name in _FIELDS if name != "seq"]
 _WHOLE = select(*(event.c[name] for name in _FIELDS))
@@ -29,7 +30,14 @@ def run_key(ref: RunRef) -> str:
 
 
 def read(db: Connection, *where: Any, limit: int | None = None, brief: bool = False) -> list[Event]:
-    """In journal order. Brief events leave out the bulky fields."""
+    """Those of attempts and runs."""
+    return read_all(db, ~IS_CHANGE, *where, limit=limit, brief=brief)
+
+
+def read_all(
+    db: Connection, *where: Any, limit: int | None = None, brief: bool = False
+) -> list[Event]:
+    """In journal order, with the changes. Brief events leave out the bulky fields."""
     result = db.execute(
         (_BRIEF if brief else _WHOLE).where(*where).order_by(event.c.seq).limit(limit)
     )
@@ -63,12 +71,7 @@ def append(db: Connection, ref: RunRef, events: Sequence[Event], *, is_open: boo
     values: dict[str, bool | datetime] = {"is_open": is_open}
     state = run_state(db, ref)
     if events:
-        loaded = {"loaded_at": now()}
-        for page in batches(events, 1000):  # a long pause would look like a frozen writer
-            db.execute(insert(event), [{n: getattr(e, n) for n in _STORED} | loaded for e in page])
-            if loads := [_load_of(e) for e in page if _is_load(e)]:
-                db.execute(insert(load), loads)
-        resize(db, len(events))
+        _insert(db, events)
         times = [e.event_time for e in events] + [state and state.last_event_at]
         values["last_event_at"] = max(filter(None, times))
     if state:
@@ -76,6 +79,25 @@ def append(db: Connection, ref: RunRef, events: Sequence[Event], *, is_open: boo
     else:
         names = {"dag_run_id": ref.id, "dag_id": ref.dag_id, "run_id": ref.run_id}
         db.execute(insert(run).values(run_key=run_key(ref), **names, **values))
+
+
+def append_new(db: Connection, events: Sequence[Event]) -> int:
+    """Of changes that belong to no run, those that are not there yet. Returns their number."""
+    new = {one.audit_id: one for one in sorted(events, key=lambda one: one.event_time)}
+    for some in batches(list(new), BOUND_VALUES):
+        for known in db.execute(select(event.c.audit_id).where(event.c.audit_id.in_(some))):
+            del new[known.audit_id]
+    _insert(db, list(new.values()))
+    return len(new)
+
+
+def _insert(db: Connection, events: Sequence[Event]) -> None:
+    loaded = {"loaded_at": now()}
+    for page in batches(events, 1000):  # a long pause would look like a frozen writer
+        db.execute(insert(event), [{n: getattr(e, n) for n in _STORED} | loaded for e in page])
+        if loads := [_load_of(e) for e in page if _is_load(e)]:
+            db.execute(insert(load), loads)
+        resize(db, len(page))
 
 
 def _is_load(one: Event) -> bool:

@@ -6,14 +6,16 @@ from typing import Any, TypeVar
 from sqlalchemy import bindparam, insert, select, update
 from sqlalchemy.engine import Connection
 
+from ..model.changes import Thing
 from ..model.incidents import Incident, Silence
 from ..model.notices import Item, Thread
 from ..model.routes import FAILED
+from ..model.seals import Seal
 from ..model.watched import Watched
 from ..plumbing.batching import BOUND_VALUES, batches
 from . import schema
 
-R = TypeVar("R", Incident, Item, Thread, Silence, Watched)
+R = TypeVar("R", Incident, Item, Thread, Silence, Watched, Thing, Seal)
 IS_OPEN = schema.incident.c.resolved_at.is_(None)
 IS_FAILURE = schema.incident.c.kind == FAILED  # the others belong to `watch`
 _TABLES = {
@@ -22,6 +24,8 @@ _TABLES = {
     Thread: schema.thread,
     Silence: schema.silence,
     Watched: schema.watched,
+    Thing: schema.thing,
+    Seal: schema.seal,
 }
 
 

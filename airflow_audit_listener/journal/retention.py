@@ -1,35 +1,40 @@
-"""Drops old runs, incidents and loads that every sink has accepted."""
+"""Drops old runs, incidents and loads that every sink has accepted, and that are sealed."""
 
 from datetime import datetime, timedelta
 
 from sqlalchemy import delete, exists, func, select, update
 
 from ..host.database import engine
+from ..model.changes import NO_RUN
 from ..model.events import now
 from ..model.notices import RECOVERY, UNSETTLED
 from ..model.routes import FAILED
 from ..plumbing.batching import BOUND_VALUES, batches
-from . import events, lease
-from .schema import event, incident, item, load, run, set_aside, silence, sink, thread
+from . import events, lease, seals
+from .schema import event, incident, item, load, run, seal, set_aside, silence, sink, thread
 
 _RUNS_AT_ONCE = 100
 _LOADS_KEPT = (timedelta(weeks=18), 70)  # as far back as the volume rule can look
 
 
 def prune(before: datetime, term: lease.Term | None = None) -> int:
-    """Drop one batch of runs and return its number of events; 0 when nothing is left to drop.
+    """Drop one batch and return its number of events; 0 when nothing is left to drop.
 
     Each run keeps its row in `audit_run`, so that it is not journalled again.
     """
     of_run = event.c.run_key == run.c.run_key
     slowest = select(func.min(sink.c.acked_seq)).where(~sink.c.unwanted).scalar_subquery()
+    sealed = select(func.coalesce(func.max(seal.c.last_seq), 0)).where(seals.IS_CLOSED)
+    is_in_open_seal = exists().where(~seals.IS_CLOSED) & (event.c.seq > sealed.scalar_subquery())
+    is_needed = func.coalesce(event.c.seq > slowest, False) | is_in_open_seal
+    is_needed |= event.c.seq.in_(select(set_aside.c.seq))
+    changes = select(event.c.seq).filter_by(run_key=NO_RUN).limit(BOUND_VALUES)
     old = (
         select(run.c.run_key)
         .filter_by(is_open=False)
         .where(
             run.c.last_event_at < before,
-            ~exists().where(of_run, event.c.seq > slowest),
-            ~exists().where(of_run, event.c.seq == set_aside.c.seq),
+            ~exists().where(of_run, is_needed),
             ~exists().where(item.c.run_key == run.c.run_key, item.c.state.in_(UNSETTLED)),
         )
         .limit(_RUNS_AT_ONCE)
@@ -41,6 +46,8 @@ def prune(before: datetime, term: lease.Term | None = None) -> int:
         db.execute(mark.values(last_event_at=None))
         db.execute(delete(item).where(item.c.run_key.in_(keys)))
         dropped = db.execute(delete(event).where(event.c.run_key.in_(keys))).rowcount
+        seqs = db.execute(changes.where(event.c.event_time < before, ~is_needed)).scalars().all()
+        dropped += db.execute(delete(event).where(event.c.seq.in_(seqs))).rowcount
         events.resize(db, -dropped)
         return dropped
 

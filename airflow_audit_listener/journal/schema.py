@@ -8,16 +8,18 @@ from sqlalchemy import JSON, BigInteger, Boolean, Column, Float, Integer, String
 from sqlalchemy.schema import MetaData
 
 from ..host.database import SCHEMA, UtcDateTime
+from ..model.changes import Thing
 from ..model.events import field_types
 from ..model.incidents import Incident, Silence
 from ..model.notices import Item, Thread
-from ..model.stored import Context, Details
+from ..model.seals import Seal
+from ..model.stored import Context, Details, Digits
 from ..model.watched import Watched
 
 metadata = MetaData(schema=SCHEMA)
 _Serial = BigInteger().with_variant(Integer(), "sqlite")
 _TYPES = {str: String, int: BigInteger, float: Float(53), bool: Boolean, datetime: UtcDateTime}
-_TYPES |= {Context: JSON, Details: JSON(none_as_null=True)}
+_TYPES |= {Context: JSON, Details: JSON(none_as_null=True), Digits: JSON(none_as_null=True)}
 
 
 def _table_of(name: str, record: type) -> Table:
@@ -35,7 +37,6 @@ event = Table(
     metadata,
     Column("seq", _Serial, primary_key=True),  # writers take turns, so this is the commit order
     *(Column(name, _TYPES[kind]) for name, kind in field_types().items() if name != "seq"),
-    Column("loaded_at", UtcDateTime),
 )
 
 run = Table(
@@ -74,6 +75,10 @@ lease = Table(
     Column("events", BigInteger),  # the journal's size
     Column("watched_at", UtcDateTime),
     Column("watched_seq", BigInteger),
+    Column("changes_seen_at", UtcDateTime),
+    Column("first_sealed_seq", BigInteger),
+    Column("unsealed", JSON(none_as_null=True)),
+    Column("secret", String),  # of keyed digests; it never leaves this database
 )
 
 trouble = Table(
@@ -97,6 +102,7 @@ sink = Table(
     Column("failures", BigInteger),
     Column("unwanted", Boolean),
     Column("not_before", UtcDateTime),  # as its destination has asked
+    Column("owed", Text),  # statements that someone with more rights has to run, one a line
 )
 
 set_aside = Table(
@@ -113,6 +119,8 @@ incident = _table_of("audit_incident", Incident)
 thread = _table_of("audit_thread", Thread)
 silence = _table_of("audit_silence", Silence)
 watched = _table_of("audit_dag", Watched)
+thing = _table_of("audit_thing", Thing)
+seal = _table_of("audit_seal", Seal)
 
 # The rows that attempts wrote. The volume rule looks further back than events are kept.
 COPIED_TO_LOAD = [

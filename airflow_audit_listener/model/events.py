@@ -4,16 +4,19 @@ from dataclasses import dataclass, field
 from datetime import UTC, datetime
 from typing import Annotated, Any, TypeVar, get_args, get_type_hints
 
-from .stored import Context, Details
+from .stored import Context, Details, Digits
 
-START, END, OVERRIDE = "START", "END", "OVERRIDE"
+START, END, OVERRIDE, CHANGE = "START", "END", "OVERRIDE", "CHANGE"
+TABLES = ("attempts", "runs", "changes")
 MAX_LINKS = 16  # of a span
 
 # A field leaves the journal only if its type says for which table.
 T = TypeVar("T")
+CommonColumn = Annotated[T, "attempts", "runs", "changes"]
 Column = Annotated[T, "attempts", "runs"]
 AttemptColumn = Annotated[T, "attempts"]
 RunColumn = Annotated[T, "runs"]
+ChangeColumn = Annotated[T, "changes"]
 
 
 def now() -> datetime:
@@ -32,12 +35,12 @@ def label_of(name: str, map_index: int | None) -> str:
 
 @dataclass(kw_only=True, slots=True)
 class Event:
-    """About a task attempt or, with no `task_id`, about one pass of a run."""
+    """About a task attempt, a change or, with no `task_id`, one pass of a run."""
 
-    audit_id: Column[str]
+    audit_id: CommonColumn[str]
     attempt_id: Column[str]
-    deployment: Column[str]
-    dag_id: Column[str]
+    deployment: CommonColumn[str]
+    dag_id: CommonColumn[str]
     task_id: AttemptColumn[str | None] = None
     run_id: Column[str]
     try_number: AttemptColumn[int | None] = None
@@ -51,7 +54,7 @@ class Event:
     data_interval_end: Column[datetime | None] = None
     partition_key: Column[str | None] = None
     run_type: Column[str | None] = None
-    event_time: Column[datetime]
+    event_time: CommonColumn[datetime]
     started_at: Column[datetime | None] = None
     ended_at: Column[datetime | None] = None
     duration_sec: Column[float | None] = None
@@ -68,10 +71,16 @@ class Event:
     trace_id: Column[str | None] = None
     span_id: Column[str | None] = None
     source: Column[str]
-    actor: Column[str | None] = None
+    action: ChangeColumn[str | None] = None
+    actor: CommonColumn[str | None] = None
+    target: ChangeColumn[str | None] = None
     rows_written: AttemptColumn[int | None] = None
-    details: Column[Details | None] = None
+    details: CommonColumn[Details | None] = None
     next_due_at: RunColumn[datetime | None] = None
+    dag_version: Column[str | None] = None
+    bundle_name: Column[str | None] = None
+    bundle_version: Column[str | None] = None
+    owner: Column[str | None] = None
 
     seq: int = 0
     run_key: str
@@ -81,6 +90,13 @@ class Event:
     example: str | None = None  # of that cause, for people
     historic: bool = False  # from before we watched: a row, but no span, metric or mail
     context: Context = field(default_factory=Context)
+    loaded_at: datetime | None = field(default=None, compare=False)  # into the journal
+    is_tallied: bool | None = None  # in a seal; None where that follows from `seq`
+    digits: Digits | None = None  # where its table could not hold all of it
+
+    @property
+    def table(self) -> str:
+        return "changes" if self.phase == CHANGE else "runs" if self.is_run else "attempts"
 
     @property
     def is_run(self) -> bool:

@@ -32,3 +32,9 @@ def span_id(attempt_id: str) -> str:
 def rerun_id(audit_id: str, event_time: datetime) -> str:
     """For a row whose id is taken, because Airflow's database was restored and it ran again."""
     return digest(audit_id, event_time)
+
+
+def keyed(secret: str, text: str, size: int = 16) -> str:
+    """Equal for equal texts, and of no help in guessing one without the secret."""
+    data = text.encode(errors="surrogatepass")
+    return hashlib.blake2b(data, key=secret.encode(), digest_size=size).hexdigest()

@@ -8,12 +8,19 @@ from typing import NamedTuple
 
 from .events import Event
 from .notes import Note
+from .stored import Details
 
 
 class Trace(NamedTuple):
     trace_id: str
     span_id: str
     sampled: bool | None = None  # None unless Airflow's own tracing has decided
+
+
+class Code(NamedTuple):
+    dag_version: str | None = None
+    bundle_name: str | None = None
+    bundle_version: str | None = None
 
 
 class RunRef(NamedTuple):
@@ -41,6 +48,7 @@ class Run:
     trace: Trace
     note_keys: Mapping[str, str] = field(default_factory=dict)  # of the hints, by state
     dag_version_id: str | None = None
+    pinned: Code = field(default_factory=Code)  # what the run itself says; a clear can rewrite it
     id_may_be_reused: bool = False  # by a run that is made again, with nothing to tell them apart
 
     @property
@@ -92,15 +100,18 @@ class Attempt:
 
 @dataclass(frozen=True, kw_only=True)
 class Action:
-    """An entry in Airflow's event log: someone marked or cleared, or the scheduler gave up."""
+    """An entry in Airflow's event log: someone stepped in, or the scheduler gave up."""
 
-    kind: str  # "mark", "clear" or "kill"
+    kind: str  # "trigger", "mark", "clear" or "kill"
     at: datetime
     actor: str | None = None
     state: str | None = None
     task_id: str | None = None  # None: the whole run
     map_index: int | None = None
     try_number: int | None = None
+    via: str | None = None
+    note: str | None = None
+    only_failed: bool = False
     names_the_run: bool = True  # else it may be about another run of the DAG
     error_type: str | None = None  # None for a kill that only tells that the process was gone
     message: str | None = None
@@ -157,3 +168,6 @@ class RunView:
     producers: Callable[[], Sequence[Event]] = tuple  # the STARTs of the attempts that caused it
     is_triggered_by_hand: Callable[[], bool] = bool  # in the UI or the CLI
     next_due_at: Callable[[], datetime | None] = lambda: None
+    code: Callable[[str | None], Code] = lambda _: Code()  # of a DAG version
+    conf: Callable[[], Details] = Details
+    trigger: Callable[[], Action | None] = lambda: None

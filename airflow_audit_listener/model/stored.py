@@ -6,6 +6,7 @@ from typing import Any, TypedDict
 Link = tuple[str | None, str | None]  # a trace id and a span id
 Place = tuple[int, float | None, float]  # a run's number, the end of its data, and when it failed
 Span = tuple[float, float]  # from and to, as timestamps
+Digits = dict[str, int | None]  # by column: the decimals that it keeps, or None if it is missing
 
 
 class Statement(TypedDict, total=False):
@@ -29,6 +30,20 @@ class Details(TypedDict, total=False):
     example: str
     statements: list[Statement]
     caused_by: list[str]  # of a run: the ids of the attempts that started it
+    conf_keys: list[str]
+    conf_digest: str
+    # Of a change:
+    via: str  # the request's name in Airflow's event log
+    inferred: bool
+    run_id: str
+    state: str
+    note: str
+    fields: list[str]
+    chosen: list[str]
+    bundle_name: str
+    bundle_version: str
+    first_date: str
+    last_date: str
 
 
 class SpanPart(TypedDict, total=False):

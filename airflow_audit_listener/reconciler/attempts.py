@@ -7,7 +7,7 @@ from datetime import datetime
 from ..model.events import END, OVERRIDE, START, Event, seconds_between
 from ..model.snapshots import Action, Attempt, RunView
 from ..model.stored import Context
-from . import blame, handovers, marks
+from . import blame, handovers, marks, provenance
 from .ancestry import Ancestry
 from .draft import HINT_PATIENCE, Draft
 from .matches import Match, match_attempts
@@ -101,7 +101,7 @@ class AttemptEvents:
         state = attempt.state_now
         if not state or (entry and entry.shows(state)):
             return
-        mark = blame.mark_of(self._view, attempt, state)
+        mark = blame.mark_of(self._view, attempt, state) or blame.unlogged_mark(match, state)
         if self._draft.can_tell_change(entry, mark):
             self._change(match, state, attempt.changed_at, mark)
 
@@ -140,6 +140,7 @@ class AttemptEvents:
             queue=attempt.queue,
             trace_id=root.trace_id if root else run.trace.trace_id,
             span_id=match.span_id if match.ran else None,
+            **provenance.of_attempt(self._view, match, root),
         )
 
     def _root(self, attempt: Attempt, started_at: datetime | None) -> Event | None:

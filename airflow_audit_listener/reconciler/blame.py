@@ -2,7 +2,7 @@
 
 from collections.abc import Callable, Sequence
 from datetime import datetime, timedelta
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 from ..model.snapshots import Action, Attempt, RunView
 from .matches import Match
@@ -10,12 +10,14 @@ from .matches import Match
 # An action is logged just before it takes effect. Clocks differ a little between hosts.
 _SKEW = timedelta(seconds=1)
 _EFFECT = timedelta(seconds=30)
+BY_HAND = "manually"  # in the message of the hook that a mark fires
 
 
 class Verdict(NamedTuple):
     error_type: str | None = None
     error_message: str | None = None
     actor: str | None = None
+    mark: Action | None = None
 
 
 TASK_FAILURE = Verdict("TaskFailure", "A task failed")
@@ -42,6 +44,16 @@ def mark_of(view: RunView, attempt: Attempt, state: str) -> Action | None:
     return _latest(view.actions().on(attempt, "mark"), fits)
 
 
+def unlogged_mark(match: Match, state: str) -> Action | None:
+    """Airflow logs no request that marks tasks in bulk. Only a mark fires such a hook."""
+    attempt, hints = match.attempt, (note for note in match.notes if note.kind == "hint")
+    said = (hint.error_message or "" for hint in hints if hint.state == state)
+    if not any(state != "failed" or BY_HAND in text for text in said):
+        return None
+    place: dict[str, Any] = {"task_id": attempt.task_id, "map_index": attempt.map_index}
+    return Action(kind="mark", at=attempt.changed_at, state=state, **place)
+
+
 def clear_between(
     view: RunView, attempt: Attempt, first: datetime | None, last: datetime | None
 ) -> Action | None:
@@ -54,8 +66,8 @@ def clear_between(
 def by_hand(mark: Action | None, state: str) -> Verdict:
     actor = mark.actor if mark else None
     if state == "failed":
-        return Verdict("MarkedFailed", f"Marked failed by {actor or 'hand'}", actor)
-    return Verdict(actor=actor)
+        return Verdict("MarkedFailed", f"Marked failed by {actor or 'hand'}", actor, mark)
+    return Verdict(actor=actor, mark=mark)
 
 
 def of_change(match: Match, mark: Action | None, state: str) -> Verdict:
@@ -73,7 +85,7 @@ def of_attempt(view: RunView, match: Match, started_at: datetime | None) -> Verd
     agrees_with_airflow = own and failed == bool(own.error_type or own.error_message)
     if own and agrees_with_airflow:
         return Verdict(own.error_type or "TaskFailed", own.error_message) if failed else Verdict()
-    if mark := mark_of(view, attempt, attempt.outcome):
+    if mark := mark_of(view, attempt, attempt.outcome) or unlogged_mark(match, attempt.outcome):
         return by_hand(mark, attempt.outcome)
     if not failed:
         return _TIMED_OUT if match.ran and was_cut_short(view, attempt) else Verdict()

@@ -3,9 +3,9 @@
 from collections.abc import Sequence
 from typing import NamedTuple
 
-from ..model.events import Event
+from ..model.events import CHANGE, Event
 from ..model.snapshots import Attempt, RunView
-from . import passes, reuse
+from . import changes, passes, reuse
 from .attempts import AttemptEvents, close_deleted
 from .draft import Draft, Look
 
@@ -16,10 +16,13 @@ class Comparison(NamedTuple):
     waiting: bool  # and it may come with no change in Airflow's tables
     notes_in_use: set[str]
     unexplained: Sequence[Attempt] = ()  # their logs have to be read
+    changes: Sequence[Event] = ()
 
 
 def compare(run_key: str, view: RunView | None, known: Sequence[Event], look: Look) -> Comparison:
     """`view` is None for a run that was deleted."""
+    recorded = {(event.action, event.event_time) for event in known if event.phase == CHANGE}
+    known = [event for event in known if event.phase != CHANGE]
     of_deleted, known = reuse.split(view, known) if view else (known, ())
     deleted = Draft(run_key, of_deleted, look)
     close_deleted(deleted, set())
@@ -44,4 +47,9 @@ def compare(run_key: str, view: RunView | None, known: Sequence[Event], look: Lo
     if failures_to_come:
         unsealed.update(view.run.note_keys.values())
     is_open = waiting or draft.has_open_start or not view.run.finished
-    return Comparison(deleted.added + draft.added, is_open, waiting, unsealed, attempts.unexplained)
+    was_triggered = any(action == "trigger" for action, _ in recorded) and not of_deleted
+    is_new = not (known or was_triggered or (look.pruned_until and not look.backfill))
+    found = changes.find(view, draft, attempts.matches, is_new=is_new)
+    new = [event for event in found if (event.action, event.event_time) not in recorded]
+    events = deleted.added + draft.added
+    return Comparison(events, is_open, waiting, unsealed, attempts.unexplained, new)

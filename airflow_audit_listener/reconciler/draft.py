@@ -56,6 +56,7 @@ class Draft:
         self.passes: dict[str, Entry] = {}
         self.attempts: dict[str, Entry] = {}
         self.added: list[Event] = []
+        self.marks: list[Action] = []  # behind those that are added
         self.pass_id = ""
         for event in known:
             self._enter(event)
@@ -95,6 +96,8 @@ class Draft:
     def add(
         self, base: Event, phase: str, status: str, at: datetime, *, hooked: bool, **fields: Any
     ) -> Event:
+        if mark := fields.pop("mark", None):
+            self.marks.append(mark)
         # An attempt can be overridden many times, so the change is part of that id.
         change: tuple[str, datetime] | tuple[()] = ()
         if phase == OVERRIDE:

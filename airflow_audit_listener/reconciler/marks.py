@@ -11,7 +11,6 @@ from .draft import Entry
 from .matches import Match
 
 _STATES = ("success", "failed", "skipped")
-_BY_HAND = "manually"  # in the message of the hook that a mark on a run fires
 
 
 def _took_effect(
@@ -67,7 +66,7 @@ def run_before(view: RunView, ended_at: datetime) -> RunView:
         state
         for state in ("failed", "success")
         for hint in view.notes.get(view.run.note_keys.get(state, ""), ())
-        if _BY_HAND not in (hint.error_message or "")
+        if blame.BY_HAND not in (hint.error_message or "")
     )
     known = _ending(view.actions().on(None, "mark"), ended_at) or next(hinted, None)
     state, changed_at = known or str(later[0].state), ended_at if known else later[0].at

@@ -7,7 +7,7 @@ from ..model import ids
 from ..model.events import END, MAX_LINKS, OVERRIDE, START, Event, seconds_between
 from ..model.snapshots import Action, RunView
 from ..model.stored import Context, Details
-from . import blame, marks
+from . import blame, marks, provenance
 from .draft import HINT_PATIENCE, Draft
 
 _SCHEDULERS_OWN = (blame.Verdict(), blame.TASK_FAILURE, blame.DEADLOCK)
@@ -91,7 +91,7 @@ def _add(view: RunView, draft: Draft, phase: str, at: datetime, verdict: blame.V
 
 def _origin(view: RunView) -> Details | None:
     attempt_ids = [producer.attempt_id for producer in view.producers()]
-    return Details(caused_by=attempt_ids) if attempt_ids else None
+    return (Details(caused_by=attempt_ids) if attempt_ids else Details()) | view.conf() or None
 
 
 def _blank(view: RunView, draft: Draft) -> Event:
@@ -106,6 +106,7 @@ def _blank(view: RunView, draft: Draft) -> Event:
         next_due_at=view.next_due_at(),
         trace_id=root.trace_id,
         span_id=root.span_id,
+        **provenance.of_run(view),
     )
 
 

@@ -126,7 +126,7 @@ class Sweeper:
             comparison = reconcile(ref, look, self._term)
             look_again = comparison.waiting or (comparison.is_open and ref not in unfinished)
             self._explainer.want(ref, comparison.unexplained, self._swept_at)
-            if comparison.events:
+            if comparison.events or comparison.changes:
                 self._on_events()
         if ref in self._troubled:
             with lease.writing(self._term) as db:

@@ -22,7 +22,9 @@ class Report(NamedTuple):
     order: str
     brief: str  # the columns that fit a terminal
     time: str | None = None  # the result's column for --since, if it reads further back than that
-    whole_runs: bool = False  # --task then picks among its results, not among its input
+    # The options that pick among its results, or else among its input. It takes no others.
+    picks: str = ""
+    reads: str = "task run"
 
 
 REPORTS = {
@@ -30,28 +32,43 @@ REPORTS = {
         "what is broken or was, since when, for how many runs, and the time to recover",
         "CASE WHEN resolved_at IS NULL THEN 0 ELSE 1 END, opened_at DESC",
         "dag_id kind example opened_at resolved_at runs time_to_recover_sec",
+        picks="status",
+        reads="",
     ),
     "attempts": Report(
         "START and END paired: status, duration and queue wait",
         "event_time DESC, task_id, map_index",
-        "dag_id task_id map_index try_number status event_time duration_sec queued_sec",
+        "dag_id run_id task_id map_index try_number status by_hand event_time duration_sec",
+        picks="status",
+    ),
+    "changes": Report(
+        "who paused, triggered, cleared, marked, approved, deleted or changed what",
+        "event_time DESC, action, target",
+        "event_time action actor dag_id target status note",
+        picks="status",
+        reads="run",
     ),
     "bottlenecks": Report(
         "the slowest task of each run, its share of the run, and whether it waited or worked",
         "run_ended_at DESC",
         "dag_id run_id task_id map_index worked_sec waited_sec share mostly",
-        whole_runs=True,
+        picks="task",
+        reads="run",
     ),
     "regressions": Report(
         "successes far slower than the average of that task's previous ones",
         "ratio DESC",
         "dag_id task_id map_index ended_at duration_sec usual_sec ratio",
         time="ended_at",
+        picks="run",
+        reads="task",
     ),
     "running": Report(
         "attempts with a START and no END, flagged when far past their usual duration",
         "overdue DESC, running_sec DESC",
         "dag_id task_id map_index try_number started_at running_sec usual_sec overdue",
+        picks="run",
+        reads="task",
     ),
     "flaky": Report(
         "tasks that pass only on a retry, and the time lost",
@@ -68,11 +85,14 @@ REPORTS = {
         "dag_id, data_interval_start DESC",
         "dag_id data_interval_start data_interval_end finding gap_sec overlap_sec lag_sec",
         time="last_processed_at",
+        reads="",
     ),
     "volumes": Report(
         "rows written by logical date, beside the range expected for that weekday and time",
         "COALESCE(logical_date, ended_at) DESC, dag_id, task_id, map_index, ended_at DESC",
         "dag_id task_id map_index logical_date rows_written expected_low expected_high anomalous",
+        picks="run",
+        reads="task",
     ),
     "delays": Report(
         "queue wait and start delay by pool and queue",
@@ -86,6 +106,12 @@ _SECONDS = {
     "postgresql": "EXTRACT(EPOCH FROM {1} - {0})",
     "mysql": "TIMESTAMPDIFF(MICROSECOND, {0}, {1}) / 1e6",
     "sqlite": "ROUND((julianday({1}) - julianday({0})) * 86400, 3)",
+}
+_DETAIL = {
+    "snowflake": "c.details:{0}::VARCHAR",
+    "postgresql": "c.details ->> '{0}'",
+    "mysql": "c.details ->> '$.{0}'",
+    "sqlite": "JSON_EXTRACT(c.details, '$.{0}')",
 }
 
 
@@ -106,6 +132,7 @@ def sql_of(name: str, dialect: str, values: Mapping[str, object]) -> str:
     """`values` names the row sources, `now` and the thresholds."""
     least, greatest = ("MIN", "MAX") if dialect == "sqlite" else ("LEAST", "GREATEST")
     words = {"seconds": _SECONDS[dialect].format, "least": least, "greatest": greatest}
+    words["detail"] = _DETAIL[dialect].format
     return str(_template(name).render(values, dialect=dialect, **words, **_VOLUME_RULE))
 
 

@@ -1,5 +1,6 @@
 """Runs a report over the journal. Its SQL sees only the rows in scope, found through indexes."""
 
+import json
 from collections.abc import Collection, Iterator
 from dataclasses import dataclass
 from datetime import UTC, datetime
@@ -11,6 +12,7 @@ from sqlalchemy.engine import Connection
 
 from ..host.database import UtcDateTime
 from ..journal import schema
+from ..model.changes import NO_RUN
 from ..model.events import now
 from .catalog import FACTOR, PREVIOUS, REPORTS, errors, sql_of, thresholds
 
@@ -18,13 +20,15 @@ HIDDEN = "(needs the right to read this DAG's logs)"
 _COLUMNS = (
     "attempt_id deployment dag_id task_id run_id map_index try_number phase status will_retry "
     "data_interval_start data_interval_end event_time started_at ended_at duration_sec queued_sec "
-    "run_delay_sec hostname pool queue trace_id actor rows_written next_due_at"
+    "run_delay_sec hostname pool queue trace_id actor rows_written next_due_at "
+    "dag_version bundle_name bundle_version owner"
 )
 _EARLIER_SUCCESS_OF_T = (
     "j.dag_id = t.dag_id AND j.task_id = t.task_id AND j.map_index = t.map_index "
     "AND j.status = 'SUCCESS' AND j.event_time < :since "
     "AND j.phase = 'END' AND j.duration_sec IS NOT NULL AND j.actor IS NULL"
 )
+_PICKS = {"task": "task_id = :task", "run": "run_id = :run", "status": "status IN :status"}
 _TIME_SUFFIXES = ("_at", "_time", "_seen", "interval_start", "interval_end", "logical_date")
 _COUNTS = ("failed_tries", "expected_low", "expected_high", "fewest_rows", "most_rows")
 
@@ -35,6 +39,8 @@ class Scope:
     dags: Collection[str] | None = None  # None: all
     hide_errors_of: Collection[str] = ()
     task: str | None = None
+    run: str | None = None
+    status: Collection[str] = ()
     loads: Collection[int] = ()  # of `volumes`: these alone
     is_strict: bool = False  # of `volumes`: quick, and flags more loads with rows, but never fewer
     factor: float = FACTOR
@@ -43,7 +49,19 @@ class Scope:
 
 
 def known_dags(db: Connection) -> list[str]:
-    return list(db.execute(select(schema.run.c.dag_id).distinct()).scalars())
+    changed = select(schema.event.c.dag_id).filter_by(run_key=NO_RUN)  # it may never have run
+    return list(filter(None, db.execute(select(schema.run.c.dag_id).union(changed)).scalars()))
+
+
+def known_runs(db: Connection, dags: Collection[str], run_id: str) -> list[str]:
+    """That one, if it is there; else some that it may stand for."""
+    runs = select(schema.run.c.run_id).where(schema.run.c.dag_id.in_(dags))
+    deleted = select(schema.event.c.run_id).filter_by(run_key=NO_RUN, run_id=run_id)
+    if db.scalar(runs.filter_by(run_id=run_id).limit(1)) or db.scalar(deleted.limit(1)):
+        return [run_id]
+    return list(
+        set(db.execute(runs.order_by(schema.run.c.dag_run_id.desc()).limit(1000)).scalars())
+    )
 
 
 def known_tasks(db: Connection, dags: Collection[str]) -> list[str]:
@@ -60,16 +78,22 @@ def run_report(
     bound = {key: f":{key}" for key in ("now", *numbers)}
     inner = sql_of(name, db.dialect.name, _sources(db, name, scope) | bound)
     where = f"{report.time} >= :since" if report.time else "1 = 1"
-    if report.whole_runs and scope.task:
-        where += " AND task_id = :task"
+    where += "".join(f" AND {_PICKS[one]}" for one in report.picks.split() if getattr(scope, one))
     sql = f"SELECT * FROM (\n{inner}\n) AS report WHERE {where} ORDER BY {report.order}"
     sql += " LIMIT :limit" if scope.limit else ""
-    plain = {"hidden_text": HIDDEN, "task": scope.task, "limit": scope.limit, **numbers}
+    plain = {
+        "hidden_text": HIDDEN,
+        "task": scope.task,
+        "run": scope.run,
+        "limit": scope.limit,
+        **numbers,
+    }
     binds = [
         bindparam("since", now() if name == "running" else scope.since, UtcDateTime),
         bindparam("now", now(), UtcDateTime),
         bindparam("dags", list(scope.dags or [""]), expanding=True),
         bindparam("hidden_dags", list(scope.hide_errors_of), expanding=True),
+        bindparam("status", list(scope.status), expanding=True),
         bindparam("loads", list(scope.loads), expanding=True),
         *(bindparam(key, value) for key, value in plain.items()),
     ]
@@ -92,6 +116,8 @@ def _sources(db: Connection, name: str, scope: Scope) -> dict[str, Any]:
     rows = f"SELECT {', '.join(columns)} FROM {event} AS j"
 
     dags = "1 = 1" if scope.dags is None else "j.dag_id IN :dags"
+    if scope.run and "run" in REPORTS[name].reads:
+        dags += " AND j.run_id = :run"
     tasks = "j.task_id = :task" if scope.task else "j.task_id IS NOT NULL"
     if name == "volumes":
         wanted = "j.id IN :loads" if scope.loads else f"{dags} AND {tasks} AND j.ended_at >= :since"
@@ -101,7 +127,7 @@ def _sources(db: Connection, name: str, scope: Scope) -> dict[str, Any]:
     if name == "running":  # however long ago it started
         recent = f"j.run_key IN (SELECT run_key FROM {run} WHERE is_open = TRUE)"
     of_attempts = f"{dags} AND {tasks} AND {recent}"
-    of_runs = f"{dags} AND j.task_id IS NULL AND {recent}"
+    of_runs = f"{dags} AND j.task_id IS NULL AND j.phase <> 'CHANGE' AND {recent}"
     recent_runs = f"FROM {event} AS j WHERE {of_runs}"
 
     clauses = {
@@ -109,10 +135,13 @@ def _sources(db: Connection, name: str, scope: Scope) -> dict[str, Any]:
         "runs": f"WHERE {of_runs}",
         "whole_runs": "WHERE j.task_id IS NOT NULL "
         f"AND j.run_key IN (SELECT j.run_key {recent_runs})",
-        "run_history": "WHERE j.task_id IS NULL AND j.map_index IS NULL "
+        "run_history": "WHERE j.task_id IS NULL AND j.map_index IS NULL AND j.phase <> 'CHANGE' "
         f"AND j.dag_id IN (SELECT j.dag_id {recent_runs})",
     }
     sources = {source: f"({rows} {clause})" for source, clause in clauses.items()}
+    sources["changes"] = (
+        f"(SELECT * FROM {event} AS j WHERE j.phase = 'CHANGE' AND {dags} AND {recent})"
+    )
     hide = "CASE WHEN j.dag_id IN :hidden_dags THEN :hidden_text ELSE j.{0} END AS {0}"
     texts = map((hide if scope.hide_errors_of else "j.{0}").format, ("cause", "example"))
     sources["incidents"] = (
@@ -141,8 +170,10 @@ def _plain(name: str, value: Any) -> Any:
     if name.endswith(_TIME_SUFFIXES):
         time = datetime.fromisoformat(value) if isinstance(value, str) else value
         return time.astimezone(UTC) if time.tzinfo else time.replace(tzinfo=UTC)
-    if name in ("will_retry", "overdue", "anomalous"):
+    if name in ("will_retry", "overdue", "anomalous", "by_hand"):
         return bool(value)
+    if name == "details":
+        return json.loads(value) if isinstance(value, str) else value
     if name in _COUNTS:
         return int(value)
     return round(float(value), 3) if isinstance(value, float | Decimal) else value

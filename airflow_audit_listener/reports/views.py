@@ -7,7 +7,9 @@ from .catalog import REPORTS, errors, sql_of, thresholds
 def statements(warehouse: Warehouse) -> list[str]:
     events, runs = map(warehouse.beside, ("pipeline_audit_events", "pipeline_run_events"))
     incidents = warehouse.beside("pipeline_incident_states")
+    changes, tables = warehouse.beside("pipeline_change_events"), warehouse.tables
     values = {
+        "changes": changes,
         **dict.fromkeys(("events", "whole_runs", "history"), events),
         **dict.fromkeys(("runs", "run_history"), runs),
         "incidents": incidents,
@@ -18,9 +20,10 @@ def statements(warehouse: Warehouse) -> list[str]:
     }
     named = errors("t.details:cause::VARCHAR", "t.details:example::VARCHAR")
     queries = {
-        events: _once_each(warehouse.attempts, named),
-        runs: _once_each(warehouse.runs, {}),
-        incidents: _latest(warehouse.incidents),
+        events: _once_each(tables["attempts"], named),
+        runs: _once_each(tables["runs"], {}),
+        changes: _once_each(tables["changes"], {}),
+        incidents: _latest(tables["incidents"]),
     }
     for name in REPORTS:
         queries[warehouse.beside(f"pipeline_{name}")] = sql_of(name, "snowflake", values)

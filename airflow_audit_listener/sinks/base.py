@@ -35,6 +35,7 @@ class Receipt(NamedTuple):
     sent: bool = False  # whether the destination has really taken something
     refused: Mapping[int, str] = {}  # reasons, by `seq`
     again_in: float = math.inf  # seconds until more falls due
+    landed: Mapping[int, Event] = {}  # in an archive: those that are now rows, as they are there
 
     def __or__(self, other: "Receipt") -> "Receipt":
         return Receipt(self.sent or other.sent, {**self.refused, **other.refused})
@@ -75,10 +76,6 @@ class Sink(ABC):
     def send_due(self, *, hurried: bool) -> Receipt:
         """Do work that falls due with time, not with events."""
         return Receipt()
-
-    def statuses(self, events: Sequence[Event]) -> dict[int, list[str]]:
-        """In an archive: the status of each row that these events have there, by `seq`."""
-        raise NotImplementedError
 
     def close(self) -> None:  # noqa: B027
         """Let go of connections."""

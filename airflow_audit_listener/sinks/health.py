@@ -30,6 +30,7 @@ class SinkHealth:
     unwanted: bool  # its destination does not take this signal, and nobody asked it to
     set_aside: int
     set_aside_reason: str | None
+    owed: list[str]  # statements that the owner of its tables has to run
     deferred: int = 0  # mail that some recipients' servers put off
     deferred_reason: str | None = None
 
@@ -115,6 +116,9 @@ def _sink(db: Connection, row: Any, head: int) -> SinkHealth:
     if 0 < pending <= _COUNTED:
         pending = db.scalar(select(func.count()).where(waiting)) or 0
     refused = select(func.count(), func.max(set_aside.c.reason)).where(set_aside.c.sink == row.name)
+    if row.owed:
+        pending += db.execute(refused.where(cursors.IS_WAITING)).one()[0]
+    refused = refused.where(~cursors.IS_WAITING)
     deferred: tuple[Any, ...] = ()
     if row.acked_seq == cursors.NO_EVENTS:
         due = (item.c.sink == row.name) & item.c.state.in_(TO_SEND) & (item.c.due_at <= now())
@@ -129,4 +133,5 @@ def _sink(db: Connection, row: Any, head: int) -> SinkHealth:
         refused = in_state.filter_by(state=REFUSED)
         deferred = tuple(db.execute(in_state.filter_by(state=DEFERRED)).one())
     known = (row.last_success_at, row.last_error, row.failures, row.unwanted)
-    return SinkHealth(row.name, pending, oldest, *known, *db.execute(refused).one(), *deferred)
+    (count, reason), owed = db.execute(refused).one(), (row.owed or "").splitlines()
+    return SinkHealth(row.name, pending, oldest, *known, count, reason, owed, *deferred)

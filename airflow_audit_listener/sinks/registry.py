@@ -13,6 +13,7 @@ _SINKS = [
     "sinks.otel.metrics:MetricSink",
     "incidents.sink:IncidentSink",
     "watch.sink:WatchSink",
+    "changes.sink:ChangeSink",
     "channels.mail.sink:MailSink",
     "sinks.snowflake.sink:SnowflakeSink",
 ]

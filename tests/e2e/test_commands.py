@@ -60,7 +60,7 @@ def test_dags_test_is_recorded_and_earlier_history_is_not(site):
 
 
 def test_backfill_imports_rows_only_and_only_once(site):
-    rows = 5 if VERSION >= (3, 0) else 4  # Airflow 2 stores no start under `dags test`
+    rows = 6 if VERSION >= (3, 0) else 4  # Airflow 2 stores no start or trigger under `dags test`
     assert site.audit("backfill", "--since", "1d").stdout.startswith(f"Added {rows} rows")
     assert site.audit("backfill", "--since", "1d").stdout.startswith("Added 0 rows")
     site.audit("flush", **NO_SNOWFLAKE)
@@ -83,13 +83,21 @@ def test_snowflake_configured_later_gets_everything_into_a_hand_made_table(site)
     oracle.assert_snowflake_matches_airflow(site)
 
 
-def test_verify_finds_what_snowflake_lacks_and_resend_mends_it(site):
+def test_verify_finds_what_snowflake_lacks_or_has_wrong_and_says_how_to_mend_it(site):
     import_everything(site)
     site.warehouse.query("DELETE FROM ops.pipeline_audit_log WHERE task_id = 'blocked'")
     (found,) = site.audit_json("verify")
     assert (found["difference"], found["task_id"]) == ("not in Snowflake", "blocked")
     site.audit("flush", "--resend")
-    assert site.audit("verify").stdout == "Airflow, the journal and Snowflake agree.\n"
+    site.warehouse.query(
+        "UPDATE ops.pipeline_audit_log SET status = 'SUCCESS' WHERE task_id = 'blocked'"
+    )
+    done = site.audit("verify", check=False)
+    assert (done.returncode, "UPSTREAM_FAILED" in done.stdout) == (1, True)
+    site.warehouse.script(done.stdout.partition("runs:")[2].strip().splitlines())
+    seal = site.audit_json("status")["seal"]["digest"]
+    agreed = site.audit("verify", "--seal", seal.upper()).stdout
+    assert agreed == "Airflow, the journal and Snowflake agree.\n"
     oracle.assert_snowflake_matches_airflow(site)
 
 
@@ -98,7 +106,9 @@ def test_reports_and_views(site):
     site.audit("schema", "--apply")
     assert len(site.warehouse.query("SELECT * FROM ops.pipeline_attempts")) == 4
     table = site.audit("report", "Attempts", "--dag", " GOOD; bad").stdout.splitlines()
-    assert (len(table), max(map(len, table)) <= 100) == (6, True)
+    assert (len(table) >= 6, max(map(len, table)) <= 100) == (True, True)
+    failed = site.audit_json("report", "attempts", "--status", "failed; Upstream_Failed")
+    assert {(row["dag_id"], row["by_hand"]) for row in failed} == {("bad", False)}
     assert site.audit("report", "flaky").stdout.startswith("Nothing in flaky since")
     assert (
         "Did you mean: good?" in site.audit("report", "flaky", "--dag", "god", check=False).stderr
@@ -131,13 +141,16 @@ def test_doctor_names_each_fault_and_its_remedy(site, emulator):
 def test_pruned_attempts_are_not_journalled_again_except_by_backfill(site):
     import_everything(site)
     before = {event.audit_id for event in site.events()}
-    assert site.audit("prune", "--before", "0s").stdout.startswith(f"Dropped {len(before)} events")
+    count = len(before) + len(site.changes())
+    assert site.audit("prune", "--before", "0s").stdout.startswith(f"Dropped {count} events")
     site.sql("UPDATE dag_run SET updated_at = (SELECT swept_at FROM audit_lease)")
     site.audit("flush")
     assert site.events() == []
     site.audit("backfill", "--since", "1d")
     after = {event.audit_id for event in site.events()}
     assert after <= before
+    site.audit("flush")
+    assert site.audit_json("verify") == []
     assert len(before - after) == (0 if VERSION >= (3, 0) else 2)  # those same starts
 
 

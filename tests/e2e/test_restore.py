@@ -53,4 +53,7 @@ def test_after_a_restore_snowflake_has_both_executions(site):
     assert told == [("first", "SUCCESS"), ("last", "SUCCESS"), ("last", "FAILED")]
     runs = site.warehouse.query(f"SELECT status FROM ops.pipeline_run_events {where}")
     assert [row["status"] for row in runs] == ["RUNNING", "SUCCESS", "FAILED"]
+    (lost,) = {row["difference"] for row in site.audit_json("verify")}
+    assert lost == "inserted in Snowflake"  # their seals went with the restore
+    site.audit("verify", "--accept", "restored from a backup")
     assert site.audit_json("verify") == []

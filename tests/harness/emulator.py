@@ -151,10 +151,19 @@ class Database:
             "REQUESTS_CA_BUNDLE": emulator.certificate.ca_file,
         }
 
-    def query(self, statement, *values):
+    def _connect(self):
         limits = {"network_timeout": 60, "paramstyle": "qmark"}
         login = {"user": "test", "password": "test", "schema": "PUBLIC"}
-        with snowflake.connector.connect(**login, **limits, **self.params) as connection:
+        return snowflake.connector.connect(**login, **limits, **self.params)
+
+    def query(self, statement, *values):
+        with self._connect() as connection:
             cursor = connection.cursor(snowflake.connector.DictCursor)
             rows = cursor.execute(statement, values or None).fetchall()
         return [{name.lower(): value for name, value in row.items()} for row in rows]
+
+    def script(self, statements):
+        with self._connect() as connection:
+            for statement in statements:
+                if not statement.startswith("--"):
+                    connection.cursor().execute(statement)

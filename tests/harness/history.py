@@ -69,6 +69,14 @@ def append(events, is_open=None):
         return journal.read(db)
 
 
+def append_changes(*changes):
+    from airflow_audit_listener import journal
+    from airflow_audit_listener.journal import lease
+
+    with lease.writing(None) as db:
+        journal.append_new(db, [change.event("airflow") for change in changes])
+
+
 def loads(task_id, sizes, run_id="r", **fields):
     """The END of a success for each size, by seconds since T0. They all share one run."""
     for seconds, size in sizes.items():

@@ -46,7 +46,8 @@ class Office:
         with engine().connect() as db:
             sinks = cursors.read_all(db).items()
         names = [name for name, row in sinks if row.acked_seq == cursors.NO_EVENTS]
-        self.channels = [Carrier(n, self.term, self.settings) for n in names if n != "watch"]
+        looking = ("watch", "changes")
+        self.channels = [Carrier(n, self.term, self.settings) for n in names if n not in looking]
         for channel in self.channels:
             channel.feeder = None
         return self.wait(0)

@@ -168,7 +168,7 @@ class Site(Sandbox):
             self._tokens[user] = answer.json()["access_token"]
         return self._tokens[user]
 
-    def api(self, method, path, body=None, user="alice", headers=()):
+    def api(self, method, path, body=None, user="alice", headers=(), ok=True):
         if VERSION >= (3, 0):
             url, login = (
                 "api/v2",
@@ -177,13 +177,15 @@ class Site(Sandbox):
         else:
             url, login = "api/v1", {"auth": (user, PASSWORD)}
         answer = requests.request(method, f"{self.url}/{url}{path}", json=body, timeout=90, **login)
-        assert answer.ok, answer.text
+        assert answer.ok == ok, answer.text
         return answer.json() if answer.content else None
 
-    def trigger(self, *dag_ids, run_id="r1"):
-        body = {"dag_run_id": run_id} | ({"logical_date": None} if VERSION >= (3, 0) else {})
+    def trigger(self, *dag_ids, run_id="r1", user="alice", ok=True, **more):
+        body = {"dag_run_id": run_id, **more} | (
+            {"logical_date": None} if VERSION >= (3, 0) else {}
+        )
         for dag_id in dag_ids:
-            self.api("POST", f"/dags/{dag_id}/dagRuns", body)
+            self.api("POST", f"/dags/{dag_id}/dagRuns", body, user, ok=ok)
 
     def trigger_in_ui(self, dag_id, run_id):
         """The request that the trigger form makes."""
@@ -191,17 +193,17 @@ class Site(Sandbox):
             body, page = {"dag_run_id": run_id, "logical_date": None}, {"Referer": self.url}
             self.api("POST", f"/dags/{dag_id}/dagRuns", body, headers=page)
             return
-        with requests.Session() as browser:
+        self.submit_form(f"/dags/{dag_id}/trigger", run_id=run_id, conf="{}")
 
-            def submit(path, **form):
+    def submit_form(self, path, **form):
+        """In Airflow 2's UI."""
+        with requests.Session() as browser:
+            login = {"username": "alice", "password": PASSWORD}
+            for where, fields in (("/login/", login), (path, form)):
                 page = browser.get(f"{self.url}/login/", timeout=60).text
                 token = re.search(r'csrf_token"[^>]*(?:value|content)="([^"]+)', page)[1]
-                browser.post(
-                    self.url + path, {"csrf_token": token, **form}, timeout=60
-                ).raise_for_status()
-
-            submit("/login/", username="alice", password=PASSWORD)
-            submit(f"/dags/{dag_id}/trigger", run_id=run_id, conf="{}")
+                answer = browser.post(self.url + where, {"csrf_token": token, **fields}, timeout=60)
+                answer.raise_for_status()
 
     def mark(self, dag_id, state, task_id=None, user="alice", run_id="r1"):
         run = f"/dags/{dag_id}/dagRuns/{quote(run_id)}"
@@ -233,9 +235,14 @@ class Site(Sandbox):
     def sql(self, statement, **values):
         return execute(self.database_url, statement, **values)
 
-    def events(self, dag_id=None):
+    def changes(self, dag_id=None):
+        return self.events(dag_id, "=")
+
+    def events(self, dag_id=None, is_change="<>"):
         try:
-            rows = self.sql("SELECT * FROM audit_event ORDER BY seq")
+            rows = self.sql(
+                f"SELECT * FROM audit_event WHERE phase {is_change} 'CHANGE' ORDER BY seq"
+            )
         except Exception as error:
             if "audit_event" in str(error):  # not created yet
                 return []

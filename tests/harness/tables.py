@@ -11,7 +11,7 @@ from airflow_audit_listener.model.snapshots import RunRef
 
 _NEEDED = (
     "dag dag_run task_instance task_reschedule dynamic_region log serialized_dag variable "
-    "import_error job connection"
+    "import_error job connection slot_pool dag_version backfill hitl_detail"
 )
 
 

@@ -143,7 +143,7 @@ def test_pending_rows_land_beside_the_old_ones(stored, warehouse):
         assert as_data(row.get("details")) == event["details"] or not event["task_id"]
     sink = SnowflakeSink(SETTINGS)
     for statement in views.statements(sink.warehouse):
-        sink.execute(statement)
+        sink.session.execute(statement)
     assert len(warehouse.query("SELECT 1 FROM ops.pipeline_failures")) == 2
 
 

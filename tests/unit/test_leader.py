@@ -12,7 +12,7 @@ from harness.history import append, attempts
 from airflow_audit_listener.courier import leader
 from airflow_audit_listener.demo.sandbox import wait_until
 from airflow_audit_listener.host.runtime import heartbeat
-from airflow_audit_listener.journal import lease, schema, trouble
+from airflow_audit_listener.journal import lease, schema, seals, trouble
 from airflow_audit_listener.model.events import now
 from airflow_audit_listener.model.settings import Settings
 from airflow_audit_listener.model.snapshots import RunRef
@@ -65,7 +65,7 @@ def vouches_for(journal, monkeypatch):
             value = db.exec_driver_sql("SELECT val FROM variable").scalar()
         if value:
             with monkeypatch.context() as task:
-                task.setenv(f"AIRFLOW_VAR_{heartbeat.VARIABLE.upper()}", value)
+                task.setenv(f"AIRFLOW_VAR_{heartbeat.HEARTBEAT.upper()}", value)
                 return heartbeat.mail_is_working(dag_id)
         return None
 
@@ -114,6 +114,8 @@ def test_only_with_an_archive_and_good_settings_is_the_journal_pruned(
     append(attempts(1))
     one = leader.Leader(Settings(retention_days=0, problems=problems), term)
     one._deliveries["tap"]._round()
+    with lease.writing(term) as db:
+        seals.close(db)
     one._prune()
     assert len(append([])) == left
 
@@ -148,5 +150,5 @@ def test_nor_while_the_sink_that_mails_is_stuck(term, vouches_for, monkeypatch, 
 
 @pytest.mark.parametrize("value", [" ", "soon", "2027-01-01T00:00:00"])
 def test_a_heartbeat_that_cannot_be_read_vouches_for_nothing(monkeypatch, value):
-    monkeypatch.setenv(f"AIRFLOW_VAR_{heartbeat.VARIABLE.upper()}", value)
+    monkeypatch.setenv(f"AIRFLOW_VAR_{heartbeat.HEARTBEAT.upper()}", value)
     assert not heartbeat.mail_is_working("d")

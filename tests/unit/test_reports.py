@@ -7,15 +7,22 @@ from datetime import datetime
 from decimal import Decimal
 
 import pytest
-from harness.history import append, at, loads, rows
+from harness.history import append, append_changes, at, loads, rows
 
 from airflow_audit_listener.cli import output
 from airflow_audit_listener.incidents.sink import IncidentSink
+from airflow_audit_listener.model.changes import Change
 from airflow_audit_listener.model.settings import Settings
 from airflow_audit_listener.reports import views
 from airflow_audit_listener.reports.catalog import REPORTS
 from airflow_audit_listener.reports.query import Scope, run_report
 from airflow_audit_listener.sinks.snowflake.sink import SnowflakeSink
+
+MARK = {"run_id": "r", "state": "success", "note": "checked by hand"}
+CHANGES = [
+    Change("mark", at(99, day=8), "fetch", "other", "bob", MARK),
+    Change("update_variable", at(day=7), "region"),
+]
 
 
 def window(first, last):
@@ -185,14 +192,43 @@ def test_delays(ask):
     assert found == [("small", 1, 60, 60, 60), ("api", 3, 3, 6, 20)]
 
 
+def test_changes(ask):
+    append_changes(*CHANGES)
+    assert ask("changes", "action actor dag_id target status note") == [
+        ("mark", "bob", "other", "fetch", "SUCCESS", "checked by hand"),
+        ("update_variable", None, None, "region", None, None),
+    ]
+    for scope in ({"run": "r"}, {"status": ["SUCCESS"]}, {"dags": ["other"]}):
+        assert ask("changes", "details", **scope) == [(MARK,)]
+
+
+def test_run_and_status_narrow_a_report_without_changing_what_it_finds(ask):
+    assert ask("attempts", "task_id by_hand", run="r", status=["SUCCESS"]) == [
+        ("fetch", True),
+        ("starved", False),
+        ("wobbly", False),
+    ]
+    assert ask("attempts", "task_id try_number", status=["FAILED"]) == [
+        ("wobbly", 2),
+        ("wobbly", 1),
+    ]
+    for name in ("regressions", "running", "bottlenecks", "volumes"):
+        everything = ask(name)
+        run_id = everything[0]["run_id"]
+        own = [row["task_id"] for row in everything if row["run_id"] == run_id]
+        assert [row["task_id"] for row in ask(name, run=run_id)] == own
+        assert ask(name, run="none") == []
+
+
 def test_the_views_agree_with_the_journal_even_if_rows_are_doubled(ask, warehouse):
     sink = SnowflakeSink(Settings(snowflake_conn_id="warehouse"))
-    sink.deliver(list(history()))
+    append_changes(*CHANGES)
+    sink.deliver([*history(), *(change.event("airflow") for change in CHANGES)])
     sink.send_due(hurried=False)
     for statement in views.statements(sink.warehouse):
-        sink.execute(statement)
-    for table in ("ops.pipeline_audit_log", "ops.pipeline_run_log", "ops.pipeline_incident_log"):
-        sink.execute(f"INSERT INTO {table} SELECT * FROM {table}")
+        sink.session.execute(statement)
+    for table in (table.name for table in sink.warehouse.tables.values()):
+        sink.session.execute(f"INSERT INTO {table} SELECT * FROM {table}")
     sink.close()
 
     def comparable(row):
@@ -201,7 +237,13 @@ def test_the_views_agree_with_the_journal_even_if_rows_are_doubled(ask, warehous
                 return value.timestamp() or None  # the emulator returns a NULL time as 1970
             return round(float(value), 3) if isinstance(value, int | float | Decimal) else value
 
-        return str({name: plain(value) for name, value in row.items() if name != "running_sec"})
+        return str(
+            {
+                name: plain(value)
+                for name, value in row.items()
+                if name not in ("running_sec", "details")
+            }
+        )
 
     for name in REPORTS:
         theirs = warehouse.query(f"SELECT * FROM ops.pipeline_{name}")

@@ -5,8 +5,8 @@ from datetime import datetime, timedelta
 
 from ...model.events import now
 from ..config import AIRFLOW
+from ..keys import HEARTBEAT
 
-VARIABLE = "audit_mail_heartbeat"
 PATIENCE = timedelta(minutes=10)
 _MAX_DAGS = 100
 _ALL_DAGS = "*"
@@ -18,7 +18,7 @@ def publish(working_at: datetime, but_not_for: Collection[str]) -> None:
 
     dags = sorted(but_not_for) if len(but_not_for) <= _MAX_DAGS else [_ALL_DAGS]
     value = " ".join([working_at.isoformat(), *dags])
-    Variable.set(VARIABLE, value, "Kept by airflow-audit-listener; do not edit.")
+    Variable.set(HEARTBEAT, value, "Kept by airflow-audit-listener; do not edit.")
 
 
 def mail_is_working(dag_id: str) -> bool:
@@ -27,14 +27,14 @@ def mail_is_working(dag_id: str) -> bool:
         if AIRFLOW.has_task_sdk:
             from airflow.sdk import Variable
 
-            value = Variable.get(VARIABLE)
+            value = Variable.get(HEARTBEAT)
         else:  # Variable.get would commit and close the session of the task's failure handling
             from airflow.models.variable import Variable
             from airflow.settings import engine
             from sqlalchemy.orm import Session
 
             with Session(engine) as session:
-                value = session.query(Variable).filter_by(key=VARIABLE).one().val
+                value = session.query(Variable).filter_by(key=HEARTBEAT).one().val
         working_at, *but_not_for = value.split()
         is_fresh = now() - datetime.fromisoformat(working_at) < PATIENCE
         return is_fresh and {dag_id, _ALL_DAGS}.isdisjoint(but_not_for)

@@ -25,10 +25,11 @@ _KILLS = {
 _ECHOES = {"state mismatch"}
 _PROCESS_WAS_GONE = re.compile(r"finished with state success, but .* is running")
 _BULK_CLEARS = {"clear_dag_runs", "clear_dag_run_partitions"}
-_CLEARS = {"clear_dag_run", "post_clear_task_instances", "cli_task_clear", *_BULK_CLEARS}
+_CLI_CLEARS = {"cli_task_clear", "cli_dag_clear"}
+_CLEARS = {"clear_dag_run", "post_clear_task_instances", *_CLI_CLEARS, *_BULK_CLEARS}
 _RUN_MARKS = {"patch_dag_run", "bulk_dag_runs"}
 _TASK_MARKS = {"patch_task_instance", "patch_task_group_instances"}
-_DRY_BY_DEFAULT = _CLEARS - {"cli_task_clear"}
+_DRY_BY_DEFAULT = _CLEARS - _CLI_CLEARS
 _VIEW_MARKS: set[str] = set()
 _UNADDRESSED: set[str] = set()  # list views log no DAG, run or task
 if not AIRFLOW.has_api_server:
@@ -46,6 +47,7 @@ if not AIRFLOW.has_api_server:
     _DRY_BY_DEFAULT = _REST_MARKS | _REST_CLEARS
     _UNADDRESSED = {f"action_set_{state}" for state in ("success", "failed", "skipped", "retry")}
 
+_FAILED_BY_DEFAULT = {name for name in _CLEARS if name.endswith("post_clear_task_instances")}
 _ANY_DAG = "~"
 _CLEAR_EFFECT = timedelta(seconds=30)
 # Airflow 2 also logs "success" and "failed" for every task, and those have a try number.
@@ -67,7 +69,7 @@ _OF_RUN = select(log).where(
     or_(log.c.run_id == bindparam("run"), _BY_HAND & _SPANS_RUNS),
 )
 
-Request = dict[str, Any]
+Body = dict[str, Any]
 Target = tuple[str | None, int | None]  # a task and a map index; None for all
 
 
@@ -86,6 +88,10 @@ def read(db: Connection, run: Run, attempts: Sequence[Attempt], since: datetime)
         except (ValueError, TypeError, AttributeError, LookupError):
             continue  # a request is logged before it is checked, so it can be anything
     return Actions(found)
+
+
+def actor_of(row: Any) -> str | None:
+    return redact(row.owner, 250) if row.owner else None
 
 
 def _kill(row: Any) -> Action:
@@ -121,7 +127,10 @@ def _by_hand(db: Connection, row: Any, run: Run, attempts: Sequence[Attempt]) ->
             yield Action(
                 kind="clear" if row.event in _CLEARS else "mark",
                 at=row.dttm,
-                actor=redact(row.owner, 250) if row.owner else None,
+                actor=actor_of(row),
+                via=row.event,
+                note=redact(one["note"]) if one.get("note") else None,
+                only_failed=_is_set(one, "only_failed", default=row.event in _FAILED_BY_DEFAULT),
                 state=state and state.lower(),
                 task_id=task_id,
                 map_index=map_index,
@@ -129,11 +138,11 @@ def _by_hand(db: Connection, row: Any, run: Run, attempts: Sequence[Attempt]) ->
             )
 
 
-def _is_set(request: Request, *names: str, default: bool = False) -> bool:
+def _is_set(request: Body, *names: str, default: bool = False) -> bool:
     return any(str(request.get(name, default)).lower() == "true" for name in names)
 
 
-def _changes_nothing(event: str, request: Request) -> bool:
+def _changes_nothing(event: str, request: Body) -> bool:
     if event in ("clear", "dagrun_clear", "dagrun_success", "dagrun_failed"):
         return not _is_set(request, "confirmed")
     if event == "clear_dag_run_partitions" and not _is_set(request, "clear_task_instances"):
@@ -141,7 +150,7 @@ def _changes_nothing(event: str, request: Request) -> bool:
     return _is_set(request, "dry_run", default=event in _DRY_BY_DEFAULT)
 
 
-def _for_run(request: Request, run_id: str) -> list[Request]:
+def _for_run(request: Body, run_id: str) -> list[Body]:
     """The plain requests that a bulk one holds for this run id."""
     if "actions" in request:
         updates = (one for one in request["actions"] if one["action"] == "update")
@@ -152,7 +161,7 @@ def _for_run(request: Request, run_id: str) -> list[Request]:
     return [request | {name: value for name, value in one.items() if value} for one in own]
 
 
-def _may_reach(db: Connection, request: Request, at: datetime, run: Run) -> bool:
+def _may_reach(db: Connection, request: Body, at: datetime, run: Run) -> bool:
     named = request.get("dag_run_id")
     by_partition = any(request.get(f"partition_{n}") for n in ("key", "date_start", "date_end"))
     if named is None and by_partition:
@@ -165,7 +174,7 @@ def _may_reach(db: Connection, request: Request, at: datetime, run: Run) -> bool
     return bool(origin and run.logical_date and (past if run.logical_date < origin else future))
 
 
-def _targets(request: Request, run: Run, attempts: Sequence[Attempt]) -> set[Target] | None:
+def _targets(request: Body, run: Run, attempts: Sequence[Attempt]) -> set[Target] | None:
     """None if the request names no tasks."""
     targets: set[Target]
     if group := request.get("group_id") or request.get("task_group_id"):

@@ -17,13 +17,13 @@ from sqlalchemy import exists, func, select
 from sqlalchemy.engine import Connection
 
 from ...model.addresses import parse_addresses
-from ...model.snapshots import DagVersion
+from ...model.snapshots import Code, DagVersion
 from ...plumbing.batching import BOUND_VALUES, batches
 from ..config import AIRFLOW, multi_team
 from ..database import engine
 from ..keys import MUTED
 from .models import dag as listed
-from .models import import_error
+from .models import dag_version, import_error
 from .models import serialized_dag as stored
 
 _SCHEDULE = ("timetable", "schedule_interval", "timezone", "end_date")
@@ -46,6 +46,13 @@ def stored_at(db: Connection, dag_ids: Iterable[str]) -> dict[str, datetime | No
     query = query.outerjoin_from(listed, stored, listed.c.dag_id == stored.c.dag_id).where(LIVES)
     pages = (query.where(listed.c.dag_id.in_(some)) for some in batches(dag_ids, BOUND_VALUES))
     return {dag_id: at for page in pages for dag_id, at in db.execute(page)}
+
+
+def code(db: Connection, version: str | None) -> Code:
+    if not version:
+        return Code()
+    row = db.execute(select(dag_version).filter_by(id=uuid.UUID(version))).first()
+    return Code(str(row.version_number), row.bundle_name, row.bundle_version) if row else Code()
 
 
 def read(dag_id: str, version: str | None) -> DagVersion:

@@ -64,6 +64,15 @@ serialized_dag = _table(
 _asset = "asset" if AIRFLOW.has_renamed_columns else "dataset"
 asset_event = _table(_asset, f"{_asset.title()}Event", "source_task_id source_map_index timestamp")
 consumed_event = import_module(f"airflow.models.{_asset}").association_table
+pool = _table("pool", "Pool", "pool slots")
+dag_version: Any = None
+backfill: Any = None
+if AIRFLOW.has_dag_versions:
+    dag_version = _table("dag_version", "DagVersion", "version_number bundle_name bundle_version")
+    backfill = _table("backfill", "Backfill", "from_date to_date created_at")
+approval: Any = AIRFLOW.has_approvals and _table(
+    "hitl", "HITLDetail", "responded_by chosen_options"
+)
 history: Any = None
 if AIRFLOW.has_one_table_of_tries:
     _needed = f"{ATTEMPT_COLUMNS} id working_set region_id region_index"

@@ -1,5 +1,6 @@
 """Finds and reads DAG runs."""
 
+import json
 from collections.abc import Collection, Hashable
 from datetime import datetime
 from typing import Any
@@ -7,12 +8,16 @@ from typing import Any
 from sqlalchemy import bindparam, func, literal_column, select, union_all
 from sqlalchemy.engine import Connection
 
+from ...model import ids
 from ...model.events import now
-from ...model.snapshots import Run, RunRef
+from ...model.snapshots import Code, Run, RunRef
+from ...model.stored import Details
 from .. import keys, traces
 from ..config import AIRFLOW, native_tracing
+from ..secrets import redact
 from .models import RUN_COLUMNS, dag_run, of_run, optional, task_instance
 
+_CONF_KEYS = 100
 _ENDINGS = ("success", "failed")
 LOGICAL_DATE = dag_run.c["logical_date" if AIRFLOW.has_renamed_columns else "execution_date"]
 _REF = (dag_run.c.id, dag_run.c.dag_id, dag_run.c.run_id)
@@ -44,7 +49,7 @@ _RUN = select(
     *(dag_run.c[name] for name in RUN_COLUMNS.split()),
     LOGICAL_DATE.label("logical_date"),
     *optional(dag_run, "partition_key triggering_user_name context_carrier created_dag_version_id"),
-    *optional(dag_run, "triggered_by"),
+    *optional(dag_run, "triggered_by bundle_version dag_hash"),
 )
 
 
@@ -119,7 +124,20 @@ def read(db: Connection, ref: RunRef) -> Run | None:
         note_keys={s: keys.of_run(row.id, row.clear_number, s) for s in {row.state, *_ENDINGS}},
         id_may_be_reused=not AIRFLOW.has_attempt_ids and db.dialect.name == "sqlite",
         dag_version_id=row.created_dag_version_id and str(row.created_dag_version_id),
+        pinned=Code(dag_version=row.dag_hash, bundle_version=row.bundle_version),
     )
+
+
+def conf(db: Connection, ref: RunRef, secret: str) -> Details:
+    """Its keys, and a digest by which equal inputs can be recognised."""
+    found = db.scalar(select(dag_run.c.conf).filter_by(id=ref.id))
+    if not found or not isinstance(found, dict):
+        return Details()
+    plain = json.loads(json.dumps(found, default=str, skipkeys=True))  # Airflow 2 keeps a pickle
+    names = [redact(name, 250) for name in sorted(plain)[:_CONF_KEYS]]
+    digest = ids.keyed(secret, json.dumps(plain, sort_keys=True))
+    cut = Details(cut=["conf_keys"]) if len(plain) > _CONF_KEYS else Details()
+    return Details(conf_keys=names, conf_digest=digest) | cut
 
 
 def _refs(db: Connection, query: Any) -> set[RunRef]:

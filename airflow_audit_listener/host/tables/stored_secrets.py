@@ -19,14 +19,16 @@ _SHORTEST = 5  # as for Airflow's own masker
 def read(db: Connection) -> list[str]:
     named = list(os.environ.items())
     for row in db.execute(select(connection)):
-        named.append(("password", _plain(row.password, row.is_encrypted)))
-        named.append(("extra", _plain(row.extra, row.is_extra_encrypted)))
-    named += [(row.key, _plain(row.val, row.is_encrypted)) for row in db.execute(select(variable))]
+        named.append(("password", decrypted(row.password, row.is_encrypted)))
+        named.append(("extra", decrypted(row.extra, row.is_extra_encrypted)))
+    named += [
+        (row.key, decrypted(row.val, row.is_encrypted)) for row in db.execute(select(variable))
+    ]
     found = {secret for name, value in named for secret in _within(value, is_sensitive(name))}
     return [secret for secret in found if len(secret) >= _SHORTEST]
 
 
-def _plain(text: str | None, is_encrypted: bool) -> str:
+def decrypted(text: str | None, is_encrypted: bool) -> str:
     with suppress(Exception):  # what we cannot decrypt, a DAG file could not read either
         return get_fernet().decrypt(text.encode()).decode() if text and is_encrypted else text or ""
     return ""

@@ -4,21 +4,28 @@ import json
 from collections.abc import Sequence
 from contextlib import suppress
 from datetime import datetime, timedelta
-from typing import NamedTuple
+from typing import Any, NamedTuple
 from uuid import UUID
 
-from sqlalchemy import select
+from sqlalchemy import or_, select
 from sqlalchemy.engine import Connection
 
 from ...model.events import Event
-from ...model.snapshots import Run
+from ...model.snapshots import Action, Run
 from ...plumbing.batching import batches
 from ..config import AIRFLOW
-from . import dags
+from . import actions, dags
 from .models import asset_event, consumed_event, dag_run, event_log, xcom
 
 _AT_ONCE = 1000
 _BY_HAND = ("trigger", "cli_dag_trigger")
+_REQUESTS = (
+    *_BY_HAND,
+    "trigger_dag_run",
+    "materialize_asset",
+    "api.post_dag_run",
+    "ui.post_dag_run",
+)
 _TO_TRIGGER = timedelta(seconds=30)  # from when the command or request is logged
 
 
@@ -35,16 +42,36 @@ def is_by_hand(db: Connection, run: Run) -> bool:
     if AIRFLOW.says_what_triggered:
         may_be_ui = run.triggered_in == "rest_api" and not AIRFLOW.tells_ui_from_api
         return run.triggered_in in ("ui", "cli") or may_be_ui
-    if run.run_type != "manual" or not run.queued_at:
-        return False
-    # Airflow 2 logs the request, often with no run id. Each can account for one run.
-    period, dag_id = (run.queued_at - _TO_TRIGGER, run.queued_at), run.ref.dag_id
-    logged = select(event_log.c.dttm).filter_by(dag_id=dag_id).order_by(event_log.c.dttm.desc())
-    logged = logged.where(event_log.c.event.in_(_BY_HAND), event_log.c.dttm.between(*period))
-    queued = select(dag_run.c.queued_at).filter_by(dag_id=dag_id, run_type="manual")
-    made = db.execute(queued.where(dag_run.c.queued_at.between(*period))).scalars().all()
-    requests = enumerate(db.execute(logged).scalars(), 1)
-    return any(count >= sum(at >= since for at in made) for count, since in requests)
+    request = run.run_type == "manual" and _request(db, run, run.queued_at)
+    return bool(request and request.event in _BY_HAND)
+
+
+def trigger(db: Connection, run: Run, made_at: datetime) -> Action | None:
+    """If someone made the run, and no timetable, asset, backfill or operator."""
+    says_so = run.triggered_in in ("ui", "rest_api", "cli", "test")
+    if not (says_so or (run.run_type == "manual" and not AIRFLOW.says_what_triggered)):
+        return None
+    request = _request(db, run, made_at)
+    actor = run.triggered_by or (request and actions.actor_of(request))
+    found = Action(kind="trigger", at=made_at, actor=actor, via=request and request.event)
+    return found if says_so or request else None
+
+
+def _request(db: Connection, run: Run, made_at: datetime | None) -> Any:
+    """The log often has no run id, so each request can account for one run, the next to be made."""
+    if not made_at:
+        return None
+    period, ref, log = (made_at - _TO_TRIGGER, made_at), run.ref, event_log.c
+    logged = select(event_log).filter_by(dag_id=ref.dag_id).order_by(log.dttm.desc())
+    logged = logged.where(log.event.in_(_REQUESTS), log.dttm.between(*period))
+    rows = db.execute(logged.where(or_(log.run_id.is_(None), log.run_id == ref.run_id))).all()
+    if named := [row for row in rows if row.run_id]:
+        return named[0]
+    others = select(dag_run.c.queued_at).filter_by(dag_id=ref.dag_id, run_type="manual")
+    others = others.where(dag_run.c.id != ref.id, dag_run.c.queued_at.between(*period))
+    made = db.execute(others).scalars().all() if rows else ()
+    spare = (row for n, row in enumerate(rows) if n >= sum(at >= row.dttm for at in made))
+    return next(spare, None)
 
 
 def asset_sources(db: Connection, run: Run, limit: int) -> list[Source]:

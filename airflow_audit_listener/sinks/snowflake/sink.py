@@ -1,46 +1,32 @@
 """Rows to Snowflake, by an insert-only MERGE that is harmless to repeat."""
 
 import json
-import logging
-import re
-from collections import defaultdict
-from collections.abc import Callable, Sequence
-from contextlib import suppress
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
 from dataclasses import replace
 from datetime import datetime, timedelta
 from functools import partial
-from typing import Any, NamedTuple, TypeVar
 
-from ...host.runtime import snowflake
-from ...journal.lease import Term
+from ...host.database import engine
+from ...journal import cursors, lease, seals
 from ...model import ids
 from ...model.events import Event, now
-from ...model.incidents import Incident
+from ...model.seals import EPOCH, MICROSECOND, Row, Sealing, row_of
 from ...model.settings import Settings
-from ...plumbing.batching import batches
-from ...plumbing.deadline import within
+from ...plumbing.batching import batches, grouped
 from ..base import Receipt, Refused, Sink, sift
-from . import incident_rows
-from .tables import Table, Warehouse
+from . import records
+from .session import Session
+from .stored import Stored, StoredTable
+from .tables import Warehouse
 
-log = logging.getLogger(__name__)
-
+OWED = "Some data waits or is left out until an owner of the tables runs:"
 _MAX_BYTES = 800_000  # Snowflake cannot retry a statement of over 1 MB
-_MISSING_OBJECT = (2003, 2043)  # or one that the role may not see
-DENIED = (*_MISSING_OBJECT, 3001)
 _DATA_ERRORS = range(100_000, 101_000)  # SQLSTATE 22000 also stands for spent credits or grants
 # The bound spares MERGE a scan of all history. It has slack because a backfill can see a later
 # start time than the courier did: Airflow resets it on each poke of a sensor.
 _LOOK_BACK = timedelta(days=31)
 _PRECISION = timedelta(seconds=1)  # of a hand-made column, at worst
-
-S = TypeVar("S", Event, Incident)
-Row = dict[str, object]
-
-
-class Landed(NamedTuple):
-    status: str
-    event_time: datetime
 
 
 class SnowflakeSink(Sink):
@@ -51,19 +37,15 @@ class SnowflakeSink(Sink):
     )
     is_archive = True
     page_size = 2000
-    deadline: float = 2 * snowflake.TIMEOUT
-    queue_seconds = 1800  # that a statement may wait for a shared warehouse
 
-    def __init__(self, settings: Settings, term: Term | None = None) -> None:
+    def __init__(self, settings: Settings, term: lease.Term | None = None) -> None:
         settings.require("snowflake_conn_id", "snowflake_table", "snowflake_flush_interval")
         super().__init__(settings, term)
         assert settings.snowflake_conn_id
-        self._conn_id = settings.snowflake_conn_id
-        self._connection: Any = None
-        self._merges: dict[str, str] = {}  # by table, once it is prepared
-        self._owed: list[str] = []  # statements that the tables' owner has to run
         self.warehouse = Warehouse(settings.snowflake_table)
-        self._tables = (self.warehouse.attempts, self.warehouse.runs)
+        self.session = Session(settings.snowflake_conn_id, self.warehouse)
+        self._tables: dict[str, StoredTable] = {}  # once they are prepared
+        self.owed: list[str] = []  # statements that the tables' owner has to run
         self.flush_interval = settings.snowflake_flush_interval
         # A failing statement wakes the warehouse too, and failed logins lock the user.
         self.longest_back_off = min(max(self.flush_interval, 5), 900)
@@ -73,172 +55,146 @@ class SnowflakeSink(Sink):
         return bool(settings.snowflake_conn_id)
 
     def deliver(self, events: Sequence[Event]) -> Receipt:
-        if not self._merges:
-            self.prepare_tables()
-        try:
-            attempts, runs = (
-                sift([e for e in events if e.is_run == of_runs], partial(self._write, table))
-                for table, of_runs in zip(self._tables, (False, True), strict=True)
-            )
-        except Exception:
-            self._merges = {}  # someone may have dropped a table or changed a column
-            raise
-        return attempts | runs
+        landed: dict[int, Event] = {}
+        receipt = Receipt()
+        with self._prepared():
+            sealing = self._sealing()
+            for key, own in grouped(events, lambda event: event.table).items():
+                if table := self._tables.get(key):
+                    receipt |= sift(own, partial(self._write, table, sealing, landed))
+                else:
+                    receipt |= Receipt(refused={event.seq: cursors.NO_TABLE for event in own})
+        return receipt._replace(landed=landed)
 
     def send_due(self, *, hurried: bool) -> Receipt:
-        table, sent = self.warehouse.incidents, False
-        while incidents := incident_rows.unarchived(self.page_size):
-            if not self._merges or (
-                table.name not in self._merges and (hurried or self._connection)
-            ):
-                self.prepare_tables()
-            if table.name not in self._merges:
-                break
-            try:
-                self._merge(table, incidents, incident_rows.row)
-            except Exception:
-                self._merges = {}
-                raise
-            incident_rows.mark_archived(incidents, self.term)
-            sent = True
-            if len(incidents) < self.page_size:  # what has changed since waits for the next flush
-                break
+        with engine().connect() as db:
+            is_due = hurried or seals.is_due(db)
+        if is_due:
+            with lease.writing(self.term) as db:
+                seals.close(db)
+        if hurried and self.owed:
+            self.prepare_tables()
+        sent = False
+        for key in records.TABLES:
+            sent |= self._send_records(key)
         return Receipt(sent)
 
     def check(self) -> str:
         self.prepare_tables()
-        for merge in self._merges.values():
-            self.execute(merge, "[]", now().isoformat())
-        if self._owed:
-            raise Warning(
-                f"Some data waits or is left out until an owner runs: {'; '.join(self._owed)};"
-            )
-        return f"can write to {self.warehouse.table_name} through connection {self._conn_id}"
-
-    def statuses(self, events: Sequence[Event]) -> dict[int, list[str]]:
-        landed = self._look_up(self._tables, events)
-        reruns = _reruns(events, landed)
-        landed |= self._look_up(self._tables, reruns)
-        return {e.seq: [row.status for row in landed[e.audit_id]] for e in (*events, *reruns)}
+        for table in self._tables.values():
+            self.session.execute(table.merge, "[]", now().isoformat())
+        if self.owed:
+            raise Warning(f"{OWED} {'; '.join(self.owed)};")
+        conn_id = self.settings.snowflake_conn_id
+        return f"can write to {self.warehouse.table_name} through connection {conn_id}"
 
     def close(self) -> None:
         """Each flush logs in afresh, so that no session expires between flushes."""
-        connection, self._connection = self._connection, None
-        if connection:
-            with suppress(Exception):
-                within(5, lambda: connection.close(retry=False))
+        self.session.close()
 
     def prepare_tables(self) -> None:
-        """Changes only what is missing, so a role with no CREATE right works on ready tables."""
-        self._owed = []
-        self._merges = {table.name: table.merge(self._prepare(table)) for table in self._tables}
-        incidents = self.warehouse.incidents
-        try:
-            self._merges[incidents.name] = incidents.merge(self._prepare(incidents))
-        except Exception as error:
-            # An upgrade does not stop the rows of a role that may only insert.
-            if getattr(error, "errno", None) not in DENIED:
-                raise
-            log.warning("Incidents wait until an owner creates %s", incidents.name)
-            self._owed.append(" ".join(incidents.create().split()))
+        (found, self.owed), tables = self.session.prepare(), self.warehouse.tables
+        self._tables = {key: StoredTable(self.session, tables[key], found[key]) for key in found}
+        if self.term:
+            with lease.writing(self.term) as db:
+                cursors.change(db, self.name, owed="\n".join(self.owed) or None)
+                if "changes" in found:
+                    cursors.release_waiting(db)
 
-    def execute(self, statement: str, *values: str) -> list[Any]:
-        """Those of our statements that have values are the ones that need a warehouse."""
-        if self._connection is None:
-            self._connection = within(self.deadline, lambda: snowflake.connect(self._conn_id))
-        queued = self.queue_seconds if values else 0
-        # With no timeout of its own, a statement is cancelled after `network_timeout`.
-        cursor, timeout = self._connection.cursor(), snowflake.TIMEOUT + queued
-        run = partial(cursor.execute, statement, values or None, timeout=timeout)
-        return within(self.deadline + queued, lambda: list(run().fetchall()))
-
-    def _prepare(self, table: Table) -> dict[str, str]:
-        """Returns the type of each column."""
+    @contextmanager
+    def _prepared(self) -> Iterator[None]:
+        if not self._tables or (self.owed and not self.session.connection):
+            self.prepare_tables()
         try:
-            described = self.execute(f"DESCRIBE TABLE {table.name}")
-        except Exception as error:
-            if getattr(error, "errno", None) not in _MISSING_OBJECT:
-                raise
-            self._create(table)
-            return table.all_columns
-        # A type can come with a collation, which a cast does not take.
-        types = {name.lower(): re.split(r"\s+(?![^(]*\))", kind)[0] for name, kind, *_ in described}
-        for name in table.all_columns:
-            if name not in types and self._add_column(table, name):
-                types[name] = table.all_columns[name]
-        return types
+            yield
+        except Exception:
+            self._tables = {}  # someone may have dropped a table or changed a column
+            raise
 
-    def _add_column(self, table: Table, name: str) -> bool:
-        """An upgrade does not stop the rows of a role that may only insert."""
-        try:
-            self.execute(statement := table.add_column(name))
-        except Exception as error:
-            if getattr(error, "errno", None) not in DENIED or name not in table.later_columns:
-                raise
-            log.warning("Rows lack a column until the table's owner runs: %s", statement)
-            self._owed.append(statement)
-            return False
-        return True
+    def _sealing(self) -> Sealing:
+        """Before the first sealed row, note how far the rows that are there reach."""
+        with engine().connect() as db:
+            sealing = seals.sealing(db, seals.latest(db), self.name)
+        if sealing.unsealed is not None:
+            return sealing
+        unsealed: dict[str, list[int]] = {}
+        for table in self._tables.values():
+            for deployment, *times in table.latest_times():
+                unsealed[deployment] = list(map(max, times, unsealed.get(deployment, times)))
+        with lease.writing(self.term) as db:
+            seals.begin(db, self.name, unsealed)
+        return sealing._replace(unsealed=unsealed)
 
-    def _create(self, table: Table) -> None:
-        try:
-            self.execute(table.create())
-        except Exception as error:
-            if getattr(error, "errno", None) not in _MISSING_OBJECT or not self.warehouse.schema:
-                raise
-            self.execute(f"CREATE SCHEMA IF NOT EXISTS {self.warehouse.schema}")
-            self.execute(table.create())
+    def _send_records(self, key: str) -> bool:
+        sent = False
+        while not self._tables or key in self._tables:
+            with engine().connect() as db:
+                rows = records.unarchived(db, key, self.page_size)
+            if not rows:
+                break
+            with self._prepared():
+                if key not in self._tables:
+                    break
+                self._sealing()
+                self._merge(self._tables[key], rows)
+            with lease.writing(self.term) as db:
+                records.mark_archived(db, key, rows)
+            sent = True
+            if len(rows) < self.page_size:  # what has changed since waits for the next flush
+                break
+        return sent
 
-    def _write(self, table: Table, events: Sequence[Event]) -> None:
+    def _write(
+        self,
+        table: StoredTable,
+        sealing: Sealing,
+        landed: dict[int, Event],
+        events: Sequence[Event],
+    ) -> None:
+        """Adds to `landed` those that are now rows."""
+        # One that is sealed is sent again just as it was.
+        fitted = [event if sealing.covers(event) else table.fitted(event) for event in events]
+        rows = list(map(row_of, fitted))
+        if self._merge(table, rows) == len(rows):
+            landed |= {event.seq: event for event in fitted}
+            return
+        there = table.look_up((event.audit_id for event in events), _earliest(rows))
+        reruns = []
+        for event in (event for event in events if not sealing.covers(event)):
+            copies = there[event.audit_id]
+            if copies and (own := table.as_landed(event, copies[0], sealing)):
+                landed[event.seq] = own
+            elif _is_rerun(event, copies):
+                reruns.append(
+                    replace(event, audit_id=ids.rerun_id(event.audit_id, event.event_time))
+                )
+        if reruns:
+            self._write(table, sealing, landed, reruns)
+
+    def _merge(self, table: StoredTable, rows: Sequence[Row]) -> int:
+        """Returns the number of rows that were new."""
+        texts = (json.dumps(row, default=datetime.isoformat, separators=(",", ":")) for row in rows)
+        since = _earliest(rows).isoformat()
         try:
-            if self._merge(table, events, _event_row) < len(events):
-                self._merge(table, _reruns(events, self._look_up([table], events)), _event_row)
+            return sum(
+                self.session.execute(table.merge, f"[{','.join(batch)}]", since)[0][0]
+                for batch in batches(texts, _MAX_BYTES, len)
+            )
         except Exception as error:
             if getattr(error, "errno", None) in _DATA_ERRORS:
                 raise Refused(str(error)) from None
             raise
 
-    def _merge(self, table: Table, sources: Sequence[S], row: Callable[[S, Table], Row]) -> int:
-        """Returns the number of rows that were new."""
-        rows = (_as_json(row(source, table)) for source in sources)
-        return sum(
-            self.execute(self._merges[table.name], f"[{','.join(batch)}]", _earliest(sources))[0][0]
-            for batch in batches(rows, _MAX_BYTES, len)
-        )
 
-    def _look_up(self, tables: Sequence[Table], events: Sequence[Event]) -> dict[str, list[Landed]]:
-        landed = defaultdict(list)
-        wanted = json.dumps([event.audit_id for event in events])
-        for table in tables if events else ():
-            for audit_id, *row in self.execute(table.look_up(), _earliest(events), wanted):
-                landed[audit_id].append(Landed(*row))
-        return landed
-
-
-def _reruns(events: Sequence[Event], landed: dict[str, list[Landed]]) -> list[Event]:
-    """Events whose ids belong to earlier rows, each under an id of its own.
+def _is_rerun(event: Event, copies: Sequence[Stored]) -> bool:
+    """Its id belongs to an earlier row, so it needs one of its own.
 
     A restore of Airflow's database takes the journal back too, so only Snowflake can tell.
     """
-
-    def is_rerun(event: Event) -> bool:
-        times = [row.event_time for row in landed[event.audit_id]]
-        return bool(times) and not event.historic and max(times) + _PRECISION < event.event_time
-
-    return [
-        replace(e, audit_id=ids.rerun_id(e.audit_id, e.event_time)) for e in events if is_rerun(e)
-    ]
+    times = [EPOCH + copy.row.get("event_time", 0) * MICROSECOND for copy in copies]
+    return bool(times) and not event.historic and max(times) + _PRECISION < event.event_time
 
 
-def _earliest(sources: Sequence[Event | Incident]) -> str:
-    return (min(source.event_time for source in sources) - _LOOK_BACK).isoformat()
-
-
-def _event_row(event: Event, table: Table) -> Row:
-    return {name: getattr(event, name) for name in table.columns}
-
-
-def _as_json(row: Row) -> str:
-    # An absent key is SQL NULL, where a JSON null would be a VARIANT that holds null.
-    given = {name: value for name, value in row.items() if value is not None}
-    return json.dumps(given, default=datetime.isoformat, separators=(",", ":"))
+def _earliest(rows: Sequence[Row]) -> datetime:
+    earliest: datetime = min(row["event_time"] for row in rows)
+    return earliest - _LOOK_BACK

@@ -1,8 +1,9 @@
-"""The tables in Snowflake. The columns of attempts and runs follow from `Event`."""
+"""The tables in Snowflake. The columns of attempts, runs and changes follow from `Event`."""
 
 from collections.abc import Mapping
 from dataclasses import dataclass
 from datetime import datetime
+from functools import cached_property
 
 from ...model.events import field_types
 from ...model.stored import Details
@@ -23,7 +24,17 @@ _INCIDENT_COLUMNS = {
     **dict.fromkeys(("event_time", "opened_at", "resolved_at"), "TIMESTAMP_TZ"),
     "runs": "INTEGER",
 }
+_SEAL_COLUMNS = {
+    **dict.fromkeys(("audit_id", "deployment"), "VARCHAR"),
+    "event_time": "TIMESTAMP_TZ",
+    "seal_number": "INTEGER",
+    "previous": "VARCHAR",
+    "tallies": "VARIANT",
+}
+_PROVENANCE = ("dag_version", "bundle_name", "bundle_version", "owner")
 _BOUND_ROWS = "LATERAL FLATTEN(INPUT => PARSE_JSON(?)) AS f"
+IN_MICROSECONDS = "DATE_PART(EPOCH_MICROSECOND, {}::TIMESTAMP_TZ)"
+IS_AMONG = f"IN (SELECT f.value::VARCHAR FROM {_BOUND_ROWS})"  # the values of a bound JSON array
 
 
 def _columns(table: str) -> dict[str, str]:
@@ -34,7 +45,9 @@ def _columns(table: str) -> dict[str, str]:
 class Table:
     name: str
     columns: dict[str, str]  # those that come from the event
-    later_columns: tuple[str, ...]  # not in the first release, so a table may be without
+    # What was not in the first release may be missing, if our role cannot add it.
+    later_columns: tuple[str, ...] = ()
+    is_later: bool = False
 
     @property
     def all_columns(self) -> dict[str, str]:
@@ -47,16 +60,19 @@ class Table:
     def add_column(self, name: str) -> str:
         return f"ALTER TABLE {self.name} ADD COLUMN IF NOT EXISTS {name} {self.all_columns[name]}"
 
-    def look_up(self) -> str:
-        return (
-            f"SELECT audit_id, status, event_time::TIMESTAMP_TZ FROM {self.name} "
-            "WHERE event_time >= CAST(? AS TIMESTAMP_TZ) "
-            f"AND audit_id IN (SELECT f.value::VARCHAR FROM {_BOUND_ROWS})"
+    def select(self, types: Mapping[str, str], where: str) -> str:
+        """`loaded_at` and then our columns that it has, in their types; times in microseconds."""
+        casts = {"TIMESTAMP_TZ": IN_MICROSECONDS, "VARIANT": "{}"}
+        wanted = {"loaded_at": "TIMESTAMP_TZ"} | self.columns
+        values = (
+            casts.get(kind, f"{{}}::{kind}").format(n) for n, kind in wanted.items() if n in types
         )
+        return f"SELECT {', '.join(values)} FROM {self.name} WHERE {where}"
 
     def merge(self, types: Mapping[str, str]) -> str:
         """Binds a JSON array of rows, and a time before which none of them can lie.
 
+        An absent key is SQL NULL, where a JSON null would be a VARIANT that holds null.
         `types` are the table's own: Snowflake does not convert between its kinds of timestamp.
         """
         values = {
@@ -88,17 +104,22 @@ class Warehouse:
         return f"{self.schema}.{name}".lstrip(".")
 
     def statements(self) -> list[str]:
-        return [self.attempts.create(), self.runs.create(), self.incidents.create()]
+        return [table.create() for table in self.tables.values()]
 
-    @property
-    def attempts(self) -> Table:
-        return Table(self.table_name, _columns("attempts"), ("rows_written",))
-
-    @property
-    def runs(self) -> Table:
-        return Table(self.beside("pipeline_run_log"), _columns("runs"), ("details", "next_due_at"))
-
-    @property
-    def incidents(self) -> Table:
-        """A row for each state of an incident that a flush has seen."""
-        return Table(self.beside("pipeline_incident_log"), _INCIDENT_COLUMNS, ())
+    @cached_property
+    def tables(self) -> dict[str, Table]:
+        later = {
+            "changes": ("pipeline_change_log", _columns("changes")),
+            "incidents": ("pipeline_incident_log", _INCIDENT_COLUMNS),
+            "seals": ("pipeline_seal_log", _SEAL_COLUMNS),
+        }
+        of_runs = ("details", "next_due_at", *_PROVENANCE)
+        return {
+            "attempts": Table(
+                self.table_name, _columns("attempts"), ("rows_written", *_PROVENANCE)
+            ),
+            "runs": Table(self.beside("pipeline_run_log"), _columns("runs"), of_runs),
+        } | {
+            key: Table(self.beside(name), columns, is_later=True)
+            for key, (name, columns) in later.items()
+        }

@@ -22,7 +22,9 @@ def airflow(new_site, database, tmp_path_factory):
         "{{ ti.task_id }}/{{ ti.map_index }}-{{ try_number|default(ti.try_number) }}.log",
         "OTEL_METRIC_EXPORT_INTERVAL": "4000",
     }
-    with new_site("awkward", "by_hand", "endings", "traced", "causes", "touches", **env) as site:
+    with new_site(
+        "awkward", "by_hand", "endings", "traced", "causes", "touches", "changed", **env
+    ) as site:
         yield site.up(triggerer=True)
         site.wait_for_delivery()
         oracle.assert_snowflake_matches_airflow(site)

@@ -56,7 +56,7 @@ def test_statements_on_snowflake_and_what_they_cost(airflow):
 
     query, history = airflow.warehouse.query, "snowflake.account_usage.query_attribution_history"
     said = airflow.audit("schema", "--apply").stdout
-    assert ("usage_viewer" in said, "13 views are ready" in said) == (True, True)
+    assert ("usage_viewer" in said, "15 views are ready" in said) == (True, True)
     query("CREATE DATABASE IF NOT EXISTS snowflake")
     query("CREATE SCHEMA snowflake.account_usage")
     columns = "query_id TEXT, root_query_id TEXT, start_time TIMESTAMP_TZ"
@@ -64,7 +64,7 @@ def test_statements_on_snowflake_and_what_they_cost(airflow):
     query(f"CREATE TABLE {history} ({columns}, {credits})")
     for row in ((query_ids[1], None, 1), ("in a call", query_ids[2], None), ("other", None, 8)):
         query(f"INSERT INTO {history} VALUES (?, ?, '2027-01-02 10:00:00+00:00', 0.25, ?)", *row)
-    assert "14 views are ready" in airflow.audit("schema", "--apply").stdout
+    assert "16 views are ready" in airflow.audit("schema", "--apply").stdout
     (cost,) = query("SELECT * FROM ops.pipeline_costs")
     assert (cost["task_id"], str(cost["day"]), cost["credits"]) == ("load", "2027-01-02", 1.5)
 

@@ -17,37 +17,19 @@ from sqlalchemy import (
     Table,
     Text,
     false,
-    inspect,
     literal,
     select,
 )
 
 from airflow_audit_listener.host.config import settings
 from airflow_audit_listener.host.database import SCHEMA, UtcDateTime
+from airflow_audit_listener.journal.migrations.steps import add, create
 
 revision = "0004"
 down_revision = "0003"
 
 _NO_EVENTS = 2**62
 _UNSETTLED = ("pending", "held", "deferred", "paused", "refused")
-
-
-# MySQL and SQLite commit each statement, so a killed migration can leave a part behind.
-
-
-def _create(name: str, *parts: Any) -> None:
-    options: dict[str, Any] = {"mysql_charset": "utf8mb4", "mysql_collate": "utf8mb4_bin"}
-    table = Table(name, MetaData(schema=SCHEMA), *parts, **options)
-    table.create(op.get_bind(), checkfirst=True)
-    for index in table.indexes:
-        index.create(op.get_bind(), checkfirst=True)
-
-
-def _add(name: str, *columns: Column[Any]) -> None:
-    there = {old["name"] for old in inspect(op.get_bind()).get_columns(name, SCHEMA)}
-    for new in columns:
-        if new.name not in there:
-            op.add_column(name, new, schema=SCHEMA)
 
 
 def _required(**types: Any) -> list[Column[Any]]:
@@ -59,7 +41,7 @@ def _reflect(name: str) -> Table:
 
 
 def upgrade() -> None:
-    _create(
+    create(
         "audit_incident",
         Column("id", String(32), primary_key=True),
         *_required(topic=String(32), deployment=String(250), dag_id=String(250), kind=String(20)),
@@ -72,7 +54,7 @@ def upgrade() -> None:
         Index("audit_incident_open", "resolved_at", "dag_id"),
         Index("audit_incident_archived", "is_archived"),
     )
-    _create(
+    create(
         "audit_thread",
         Column("id", String(32), primary_key=True),
         *_required(recipient=String(254), topic=String(32), is_open=Boolean, told_at=UtcDateTime),
@@ -82,14 +64,14 @@ def upgrade() -> None:
         Index("audit_thread_topic", "topic"),
         Index("audit_thread_alert", "alert"),
     )
-    _create(
+    create(
         "audit_silence",
         Column("id", Integer, primary_key=True),
         *_required(dag=Text, task=Text, reason=Text, created_by=String(250)),
         Column("kind", String(20)),
         *_required(created_at=UtcDateTime, expires_at=UtcDateTime, is_over=Boolean),
     )
-    _add(
+    add(
         "audit_mail",
         Column("sink", String(250), nullable=False, server_default="mail"),
         Column("form", String(10), nullable=False, server_default="run"),
@@ -101,7 +83,7 @@ def upgrade() -> None:
         Column("run_ids", JSON),
         Column("is_by_hand", Boolean, nullable=False, server_default=false()),
     )
-    _add("audit_sink", Column("not_before", UtcDateTime))
+    add("audit_sink", Column("not_before", UtcDateTime))
     if op.get_bind().dialect.name != "sqlite":
         old: dict[str, Any] = {"existing_type": String(20), "existing_nullable": False}
         op.alter_column("audit_sink", "name", type_=String(250), schema=SCHEMA, **old)

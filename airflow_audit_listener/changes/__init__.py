@@ -1,0 +1,1 @@
+"""Who changed what. Triggers, marks and clears are found with their runs, by the reconciler."""

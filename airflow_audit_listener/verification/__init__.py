@@ -1,0 +1,1 @@
+"""Compares Snowflake with the seals and the journal."""
