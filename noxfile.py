@@ -22,7 +22,8 @@ PINS = {
 
 
 def beside(airflow):
-    return [".[test]", f"apache-airflow=={airflow}.*", *PINS.get(airflow, ())]
+    git = ["apache-airflow-providers-git"] * (airflow != "2.11")
+    return [".[test]", f"apache-airflow=={airflow}.*", *git, *PINS.get(airflow, ())]
 
 
 def install(session, *packages, airflow=LATEST):

@@ -2,8 +2,10 @@
 
 import sys
 import time
+from contextlib import suppress
 from statistics import median
 
+import psutil
 import requests
 from courier_load import add_runs, start_courier
 
@@ -100,6 +102,26 @@ def drain(new_site):
                 f"{size:,} events: {taken:.0f} s, {size / taken:,.0f} rows/s, peak {max(memory):.0f} MiB",
                 flush=True,
             )
+            site.kill("courier")
+            site.sql("UPDATE audit_lease SET holder = NULL")
+            time_verify(site, "in order")
+            site.warehouse.query(f"UPDATE {tables[0]} SET actor = 'x' WHERE task_id = 'task_1'")
+            time_verify(site, "with every 20th row edited")
+            site.audit("prune", "--before", "0s")
+            time_verify(site, "the same, pruned")
+
+
+def time_verify(site, case):
+    started, peak = time.perf_counter(), 0
+    site.start("verify", "airflow-audit", "verify", "--since", "400d", "--format", "csv")
+    while (process := site.processes["verify"]).poll() is None:
+        with suppress(psutil.Error):
+            peak = max(peak, psutil.Process(process.pid).memory_info().rss)
+        time.sleep(0.2)
+    lines = (site.home / "verify.out").read_text().count("differs ")
+    (site.home / "verify.out").unlink()
+    taken = time.perf_counter() - started
+    print(f"verify, {case}: {taken:.0f} s, {peak / 2**20:.0f} MiB, {lines:,} found", flush=True)
 
 
 def answers(new_site):

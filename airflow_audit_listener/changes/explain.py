@@ -26,7 +26,9 @@ def steps(before: Thing, after: Thing, asked: Sequence[Request], seen_at: dateti
     found = _replay(before, after, [one for one in named if one.at > seen_at - _PROMPT])
     if not differs and all(step.verb == "update" for step in found):
         return []
-    for request in (*reversed(named), *reversed(possible)):
+    # Values only decide between requests, since one may send more than it updates.
+    unchecked = (one._replace(values={}) for one in reversed(possible))
+    for request in (*reversed(named), *sorted(unchecked, key=lambda one: not one.name)):
         found = found or _replay(before, after, [request])
     return found or [Step(_verb(before.state, after.state), None, after.state)]
 
@@ -41,7 +43,7 @@ def _replay(before: Thing, after: Thing, requests: Sequence[Request]) -> list[St
         if result := _result(state, request.verb):
             found.append(Step(_verb(state, result), request, result))
             state = result
-    while found and not _fits(found[-1], after, is_alone=len(found) == 1):
+    while found and not _fits(found[-1], after):
         found.pop()
     return found
 
@@ -55,9 +57,8 @@ def _result(state: str, verb: str) -> str | None:
     return ABSENT if verb == "delete" else verb
 
 
-def _fits(step: Step, after: Thing, *, is_alone: bool) -> bool:
-    """Values only decide between requests, since one may ask for more than it updates."""
-    sent = step.request.values if step.request and not is_alone else {}
+def _fits(step: Step, after: Thing) -> bool:
+    sent = step.request.values if step.request else {}
     agrees = all(after.fields.get(name, value) == value for name, value in sent.items())
     return step.state == after.state and agrees
 

@@ -1,4 +1,4 @@
-"""Changes from the command line and from task code, in an outage, and in a git bundle."""
+"""Changes from the command line and in forms, in an outage, and a git bundle's commits."""
 
 import json
 
@@ -7,7 +7,6 @@ from cryptography.fernet import Fernet
 from harness import VERSION
 
 pytestmark = pytest.mark.breadth
-BY_ITSELF = {"AIRFLOW__AUDIT__EMBEDDED_COURIER": "False"}
 
 
 def told(site):
@@ -117,7 +116,9 @@ def test_each_attempt_has_its_own_commit(new_site):
         site.wait_for_runs("changed")
         (site.home / "dags" / "notes.txt").write_text("the DAG itself is as it was")
         second = commit()
-        site.run("airflow", "dags", "reserialize")
+        site.run(
+            "airflow", "dags", "reserialize", AIRFLOW__CORE__MIN_SERIALIZED_DAG_UPDATE_INTERVAL="0"
+        )
         site.clear("changed", "passes", run_on_latest_version=True)
         site.wait_for_runs("changed", ends=2)
         ends = [site.end_of("changed", "passes", number) for number in (1, 2)]

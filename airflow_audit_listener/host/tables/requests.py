@@ -22,6 +22,7 @@ _NAMED_BY = {
     "pool": ("pool_name", "name", "pool"),
 }
 _SHOWN = ("slots", "conn_type", "host", "port", "login", "description")  # logged as they are sent
+_NEEDS = {"post_variable": "value", "post_connection": "conn_type", "post_pool": "slots"}
 _STATES = {"paused": "pause", "active": "unpause", "draining": "drain"}
 _STATES |= {"true": "pause", "false": "unpause"}
 
@@ -81,7 +82,7 @@ def _requests(row: Any, secret: str) -> Iterator[Request]:
     for one, own_verb in _entities(body, kind) if "actions" in body else [(body, verb)]:
         if kind == "dag" and own_verb in (None, "update"):
             own_verb = _STATES[str(one.get("scheduling_state") or one["is_paused"]).lower()]
-        if own_verb and not one.get("dry_run"):
+        if own_verb and not one.get("dry_run") and _is_well_formed(row.event, one):
             name = next(filter(None, map(one.get, _NAMED_BY.get(kind, ()))), None)
             sent = (column for column in _SHOWN if one.get(column) not in (None, "***"))
             yield Request(
@@ -95,6 +96,13 @@ def _requests(row: Any, secret: str) -> Iterator[Request]:
                 {column: things.digest(secret, one[column]) for column in sent},
                 int(one.get("rowid") or one.get("pk") or 0) if kind == "run" else 0,
             )
+
+
+def _is_well_formed(event: str, body: dict[str, Any]) -> bool:
+    """The commonest reasons for a refusal that the tables would not show."""
+    numbers = (str(body[name]) for name in ("slots", "port") if body.get(name))
+    is_complete = _NEEDS.get(event.removeprefix("api."), "dag_id") in body
+    return is_complete and all(number.lstrip("-").isdecimal() for number in numbers)
 
 
 def _entities(body: dict[str, Any], kind: str) -> Iterator[tuple[dict[str, Any], str | None]]:

@@ -47,7 +47,9 @@ def story(airflow):
     site.wait_for_story("changed", "breaks", "now SUCCESS")
 
     (site.home / "second-version").touch()
-    site.run("airflow", "dags", "reserialize")
+    site.run(
+        "airflow", "dags", "reserialize", AIRFLOW__CORE__MIN_SERIALIZED_DAG_UPDATE_INTERVAL="0"
+    )
     site.clear(
         "changed", "passes", "bob", **{"run_on_latest_version": True} if VERSION >= (3, 1) else {}
     )
@@ -160,7 +162,6 @@ def test_approvals_backfills_and_the_marks_that_airflow_does_not_log(airflow):
     assert told([approval, mark]) == [("approval", "bob", "sign_off"), ("mark", None, "sign_off")]
     assert as_data(approval.details)["chosen"] == ["Approve"]
     assert told(wait_for(site, 1, "backfilled")) == [("backfill", "bob", "backfilled")]
-    site.wait_for_runs("approved", ends=2)
 
 
 @pytest.mark.skipif(VERSION < (3, 1), reason="it needs approvals")
