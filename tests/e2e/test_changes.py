@@ -74,11 +74,10 @@ def test_the_forms_of_airflow_2(new_site):
         site.submit_form("/variable/add", key="region", val="north")
         site.trigger_in_ui("changed", "r1")
         site.wait_for_runs("changed")
-        for table, where in (("variable", "key = 'region'"), ("dag_run", "run_id = 'r1'")):
-            ((number,),) = site.sql(f"SELECT id FROM {table} WHERE {where}")
-            site.submit_form(
-                f"/{table.replace('_', '')}/action_post", action="muldelete", rowid=number
-            )
+        ((variable,),) = site.sql("SELECT id FROM variable WHERE key = 'region'")
+        site.submit_form(f"/variable/delete/{variable}")
+        ((run,),) = site.sql("SELECT id FROM dag_run WHERE run_id = 'r1'")
+        site.submit_form("/dagrun/action_post", action="muldelete", rowid=run)
         site.run(
             "airflow", "dags", "backfill", "backfilled", "-s", "2024-01-01", "-e", "2024-01-01"
         )
