@@ -16,7 +16,8 @@ from .schema import COPIED_TO_LOAD, event, lease, load, run
 
 IS_CHANGE = event.c.phase == CHANGE
 _FIELDS = [field.name for field in fields(Event)]
-_STORED = [name for name in _FIELDS if name != "seq"]
+# An END is made from its START, and must not take over how that was delivered.
+_STORED = [name for name in _FIELDS if name not in ("seq", "is_tallied", "digits")]
 _WHOLE = select(*(event.c[name] for name in _FIELDS))
 _BRIEF = select(
     *(event.c[name] for name in _FIELDS if name not in ("details", "context", "error_message"))

@@ -279,6 +279,15 @@ def test_a_role_that_may_only_insert_keeps_todays_rows_flowing(carrier, warehous
     assert len(warehouse.query(f"SELECT 1 FROM {SEALS}")) == 1
 
 
+def test_an_end_lands_and_is_sealed_whatever_became_of_its_start(carrier, warehouse):
+    (start,) = append(rows("d", "r", "t", at()))
+    start = replace(start, is_tallied=True, digits={"pool": None})
+    append([replace(start, audit_id="end", phase="END")], is_open=False)
+    carrier.flush()
+    assert [row["pool"] for row in warehouse.query(f"SELECT pool FROM {LOG}")] == ["default"] * 2
+    assert (prune(), verify()) == (2, [])
+
+
 def test_a_hand_made_table_with_coarser_types_raises_no_alarm(carrier, warehouse):
     columns = "event_time TIMESTAMP_NTZ, duration_sec NUMBER(10,2), try_number VARCHAR(5)"
     warehouse.script(["CREATE SCHEMA ops", f"CREATE TABLE {LOG} ({columns})"])
