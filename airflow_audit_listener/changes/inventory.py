@@ -40,8 +40,9 @@ class Inventory:
         by_name, changes = grouped(asked, lambda request: request.name), list[Change]()
         unnamed = by_name.pop(None, [])
         for name in found.keys() | self._known.keys() | set(filter(None, by_name)):
-            gone = Thing(kind=self._kind, name=name)
-            before, after = self._known.get(name, gone), found.get(name, gone)
+            before, after = (
+                some.get(name) or Thing(kind=self._kind, name=name) for some in (self._known, found)
+            )
             after.id, after.asked_at = before.id, before.asked_at
             if not self.seen_at:
                 after.asked_at = read_at
