@@ -96,7 +96,7 @@ def test_rows_say_which_code_ran_and_with_what_inputs(story):
 def test_settings_and_pauses_are_recorded_by_name_if_they_took_effect(airflow):
     site, count = airflow, 0
     variable, pool = {"key": "region", "value": VALUE}, {"name": "narrow", "slots": 1}
-    pool |= {"include_deferred": False}
+    pool |= {"include_deferred": False, "description": "one at a time"}
     connection = {"connection_id": "lake", "conn_type": "generic", "password": VALUE}
     rounds = [
         [
