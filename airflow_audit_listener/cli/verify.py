@@ -33,6 +33,8 @@ def run(args: Namespace) -> int:
     if problem := settings().why_not_recording:
         sys.exit(problem)
     has_snowflake, notes, counter = SnowflakeSink.is_configured(settings()), list[str](), count()
+    if args.seal and not has_snowflake:
+        sys.exit("Seals are of the rows in Snowflake, and no connection to it is configured.")
     with output.progress() as progress:
         found = _against_airflow(args.since, progress)
         if has_snowflake:

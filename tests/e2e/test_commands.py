@@ -96,8 +96,9 @@ def test_verify_finds_what_snowflake_lacks_or_has_wrong_and_says_how_to_mend_it(
     assert (done.returncode, "UPSTREAM_FAILED" in done.stdout) == (1, True)
     site.warehouse.script(done.stdout.partition("runs:")[2].strip().splitlines())
     seal = site.audit_json("status")["seal"]["digest"]
-    agreed = site.audit("verify", "--seal", seal.upper()).stdout
-    assert agreed == "Airflow, the journal and Snowflake agree.\n"
+    on_a_terminal = site.audit("verify", "--seal", seal.upper(), FORCE_COLOR="1", TERM="xterm")
+    assert on_a_terminal.stdout == "Airflow, the journal and Snowflake agree.\n"
+    assert ("100%" in on_a_terminal.stderr, "%" in done.stderr) == (True, False)
     oracle.assert_snowflake_matches_airflow(site)
 
 
@@ -135,6 +136,31 @@ def test_doctor_names_each_fault_and_its_remedy(site, emulator):
     assert checks["mail"].startswith("ok SMTP through")
     assert checks["subject of mail"].startswith("warning")
     assert [mail.to for mail in site.mailbox.mails] == [["me@example.com"]]
+
+
+@pytest.mark.breadth
+def test_status_stays_healthy_and_says_what_an_owner_has_to_run(site, emulator):
+    site.audit("schema", "--apply")
+    drops = (
+        "DROP TABLE ops.pipeline_change_log",
+        "ALTER TABLE ops.pipeline_run_log DROP COLUMN owner",
+    )
+    site.warehouse.script(drops)
+    emulator.fault = "may not alter"
+    try:
+        site.start_courier()
+        site.audit("flush")
+        said = site.audit("status").stdout
+        assert "No view was changed" in site.audit("schema", "--apply", check=False).stderr
+    finally:
+        emulator.fault = None
+    owed = [line for line in said.splitlines() if line.startswith(("ALTER", "CREATE"))]
+    assert len(owed) == 2
+    site.warehouse.script(owed)
+    site.audit("flush")
+    assert "owner" not in site.audit("status").stdout
+    assert len(site.warehouse.query("SELECT 1 FROM ops.pipeline_change_log")) == len(site.changes())
+    assert site.audit_json("verify") == []
 
 
 @pytest.mark.breadth

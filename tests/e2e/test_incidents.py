@@ -189,6 +189,7 @@ def test_a_backfills_runs_are_repeats(site):
     assert (len(site.mailbox.about("refilled")), incidents(site, "refilled")) == (1, [(3, False)])
 
 
+@pytest.mark.breadth
 def test_a_silence_stops_only_notices_and_its_end_announces_the_incident(site):
     said = site.audit(
         "silence", "add", "--dag", " HUSH* ", "--for", "1 Day", "--reason", "[b]known"

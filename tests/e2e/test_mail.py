@@ -106,7 +106,8 @@ class TestOneSite:
         assert ">Failing for 2 runs<" in second.html
         assert first.message["References"] == second.message["References"]
 
-    @pytest.mark.parametrize("way", ["replay", pytest.param("dismiss", marks=pytest.mark.breadth)])
+    @pytest.mark.breadth
+    @pytest.mark.parametrize("way", ["replay", "dismiss"])
     def test_a_refused_address_is_set_aside_and_shown_until_an_operator_acts(self, site, way):
         site.mailbox.refusals["gone@example.com"] = "550 5.1.1 No such user"
         site.trigger(f"to_{way}")

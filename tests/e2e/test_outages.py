@@ -130,6 +130,7 @@ def test_one_sinks_trouble_does_not_delay_another(site, emulator):
 
 
 @pytest.mark.usefixtures("no_fault_of_ours")
+@pytest.mark.breadth
 def test_what_a_sink_will_never_take_is_set_aside_and_can_be_replayed(site):
     site.collector.poison = b"good.first"
     site.trigger("good")
@@ -160,6 +161,7 @@ def test_a_killed_courier_is_restarted_and_catches_up(site):
     assert_all_arrived(site)
 
 
+@pytest.mark.breadth
 def test_no_courier_outlives_its_scheduler_and_the_next_one_finishes_the_run(site):
     site.trigger("gated")
     site.wait_for_story("gated", "waits", "1 RUNNING")

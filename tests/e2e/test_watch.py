@@ -163,6 +163,7 @@ def test_a_blocked_run_is_missed_and_leaves_a_gap_while_a_catch_up_is_quiet(site
     assert site.sql("SELECT kind FROM audit_incident WHERE dag_id = 'catches_up'") == []
 
 
+@pytest.mark.breadth
 def test_a_scheduler_outage_is_one_notice_and_the_report_shows_the_missed_runs(site):
     pause(site, "ticks", "tocks", paused=False)
     site.wait_for_runs("ticks", "tocks")

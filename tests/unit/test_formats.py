@@ -11,6 +11,7 @@ from harness.history import append, at
 from harness.history import rows as made_up
 from harness.oracle import assert_is_of_type
 from harness.site import as_data, utc
+from rich.progress import Progress
 from sqlalchemy import MetaData, func, select
 
 from airflow_audit_listener import journal
@@ -25,6 +26,7 @@ from airflow_audit_listener.model.stored import Context, Details, Series
 from airflow_audit_listener.reports import views
 from airflow_audit_listener.reports.query import Scope, run_report
 from airflow_audit_listener.sinks.snowflake.sink import SnowflakeSink
+from airflow_audit_listener.verification import archive
 
 FORMATS = sorted((Path(__file__).parents[1] / "formats").glob("*.json"))
 LEAD = "lead@example.com"
@@ -141,6 +143,11 @@ def test_pending_rows_land_beside_the_old_ones(stored, warehouse):
         row = by_id[event["audit_id"]]
         assert (row["status"], utc(row["event_time"])) == (event["status"], event["event_time"])
         assert as_data(row.get("details")) == event["details"] or not event["task_id"]
+    found = archive.differences(SETTINGS, at(), None, Progress(disable=True), notes := [])
+    assert (list(found), notes) == (
+        [],
+        [f"Unsealed, from before there were seals: {len(before)} rows."],
+    )
     sink = SnowflakeSink(SETTINGS)
     for statement in views.statements(sink.warehouse):
         sink.session.execute(statement)

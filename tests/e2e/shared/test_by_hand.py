@@ -37,6 +37,7 @@ def test_a_running_task_marked_failed(site):
     assert "Marked failed by bob" in mail.subject
 
 
+@pytest.mark.breadth
 def test_a_run_marked_failed_twice_is_mailed_once(site):
     start(site, "mark_run")
     site.mark("mark_run", "failed")

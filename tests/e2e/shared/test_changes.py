@@ -63,7 +63,6 @@ def story(airflow):
     return site
 
 
-@pytest.mark.core
 def test_only_what_took_effect_on_a_run_is_a_change(story):
     changes = wait_for(story, 5, "changed")
     assert told(changes) == [
@@ -77,7 +76,6 @@ def test_only_what_took_effect_on_a_run_is_a_change(story):
     assert as_data(changes[2].details).get("note") == note
 
 
-@pytest.mark.core
 def test_rows_say_which_code_ran_and_with_what_inputs(story):
     first, second = (story.end_of("changed", "passes", number) for number in (1, 2))
     (*_, version) = (

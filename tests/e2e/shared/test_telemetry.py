@@ -117,6 +117,7 @@ def test_a_tasks_own_metrics_are_deltas(site):
         assert (data.aggregation_temporality, point.as_int) == (DELTA, value)
 
 
+@pytest.mark.breadth
 def test_totals_survive_a_restart_and_series_do_not_grow_with_runs(airflow):
     site, labels = airflow, ("airflow.audit.attempts", "counted", "breaks", "FAILED")
     site.trigger("counted")
