@@ -54,6 +54,8 @@ def _result(state: str, verb: str) -> str | None:
         return PRESENT
     if state in (ABSENT, verb) or verb == "create":
         return None
+    if verb == "toggle":
+        return "unpause" if state in ("pause", UNKNOWN) else "pause"
     return ABSENT if verb == "delete" else verb
 
 

@@ -27,6 +27,7 @@ class Capabilities:
 
         self.has_decoders = minor >= (3, 2)
         self.forgets_broken_dags = minor < (3, 0)  # it deletes their serialized form
+        self.logs_which_way_a_dag_is_paused = minor != (3, 0)  # it logs False for both
         self.says_what_triggered = minor >= (3, 0)
         self.tells_ui_from_api = minor >= (3, 1)
         self.poke_resets_start = minor >= (3, 0)

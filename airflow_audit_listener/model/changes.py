@@ -67,7 +67,7 @@ class Request(NamedTuple):
 
     kind: str
     name: str | None  # None if the log does not say
-    verb: str  # "create", "update", "set", "delete", or the state that it gives a DAG
+    verb: str  # "create", "update", "set", "delete", "toggle", or the state that it gives a DAG
     at: datetime
     actor: str | None
     via: str

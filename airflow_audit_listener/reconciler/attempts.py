@@ -53,7 +53,10 @@ class AttemptEvents:
         attempt, now = match.attempt, self._draft.look.now
         if match.ran and attempt.handover_due and not blame.was_cut_short(self._view, attempt):
             return now < attempt.handover_due
-        return attempt.outcome == "failed" and now < attempt.changed_at + HINT_PATIENCE
+        was_marked = attempt.outcome == "success" and not attempt.try_number
+        return (
+            attempt.outcome == "failed" or was_marked
+        ) and now < attempt.changed_at + HINT_PATIENCE
 
     def _start(self, match: Match) -> None:
         blank, previous = self._blank(match), match.previous
@@ -102,7 +105,10 @@ class AttemptEvents:
         if not state or (entry and entry.shows(state)):
             return
         mark = blame.mark_of(self._view, attempt, state) or blame.unlogged_mark(match, state)
-        if self._draft.can_tell_change(entry, mark):
+        look = self._draft.look
+        if not (mark or look.backfill) and look.now < attempt.changed_at + HINT_PATIENCE:
+            self.waiting.append(attempt)
+        elif self._draft.can_tell_change(entry, mark):
             self._change(match, state, attempt.changed_at, mark)
 
     def _change(self, match: Match, state: str, at: datetime, mark: Action | None) -> None:

@@ -10,6 +10,7 @@ from sqlalchemy import bindparam, select
 from sqlalchemy.engine import Connection
 
 from ...model.changes import Request
+from ..config import AIRFLOW
 from . import things
 from .actions import actor_of
 from .models import event_log as log
@@ -82,6 +83,8 @@ def _requests(row: Any, secret: str) -> Iterator[Request]:
     for one, own_verb in _entities(body, kind) if "actions" in body else [(body, verb)]:
         if kind == "dag" and own_verb in (None, "update"):
             own_verb = _STATES[str(one.get("scheduling_state") or one["is_paused"]).lower()]
+            if not (AIRFLOW.logs_which_way_a_dag_is_paused or is_schedulers):
+                own_verb = "toggle"
         if own_verb and not one.get("dry_run") and _is_well_formed(row.event, one):
             name = next(filter(None, map(one.get, _NAMED_BY.get(kind, ()))), None)
             sent = (column for column in _SHOWN if one.get(column) not in (None, "***"))

@@ -119,7 +119,7 @@ def test_what_a_clear_sweeps_along_has_its_actor(site):
     site.clear("swept_along", "first", user="bob", include_downstream=True)
     site.wait_for_runs("swept_along", ends=2)
     again = [e for e in site.events("swept_along") if (e.phase, e.try_number) == ("START", 2)]
-    assert [(event.task_id, event.actor) for event in again] == [
+    assert sorted((event.task_id, event.actor) for event in again) == [
         ("first", "bob"),
         ("second", "bob"),
     ]

@@ -133,7 +133,8 @@ def test_settings_and_pauses_are_recorded_by_name_if_they_took_effect(airflow):
     ]
     assert VALUE not in str([changes, site.sql("SELECT * FROM audit_thing")])
 
-    for user, paused in (("bob", False), ("alice", True), ("bob", True), ("bob", False)):
+    asked = [("bob", False), ("alice", True), ("bob", True), ("bob", False)]
+    for user, paused in asked[1::2] if VERSION == (3, 0) else asked:  # it logs no direction
         site.api("PATCH", "/dags/toggled", {"is_paused": paused}, user)
     assert told(wait_for(site, 2, "toggled")) == [
         ("pause", "alice", "toggled"),
