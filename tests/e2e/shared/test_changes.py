@@ -155,7 +155,9 @@ def test_approvals_backfills_and_the_marks_that_airflow_does_not_log(airflow):
     site.api("PATCH", *answer, "bob")
     site.api("PATCH", *answer, "alice", ok=False)
     site.wait_for_runs("approved", "backfilled")
-    update = {"action": "update", "entities": [{"task_id": "sign_off", "new_state": "failed"}]}
+    # Airflow 3.3 can fail a task that is answered this soon.
+    other = "failed" if site.end_of("approved", "sign_off").status == "SUCCESS" else "success"
+    update = {"action": "update", "entities": [{"task_id": "sign_off", "new_state": other}]}
     site.api("PATCH", f"{run}/taskInstances", {"actions": [update]})
     _, approval, mark = wait_for(site, 3, "approved")
     assert told([approval, mark]) == [("approval", "bob", "sign_off"), ("mark", None, "sign_off")]
