@@ -9,12 +9,11 @@ from .. import journal
 from ..host.database import engine
 from ..host.tables import milestones, requests, things
 from ..journal import lease
-from ..model.changes import Change
+from ..model.changes import API_EFFECT, CLI_EFFECT, Change
 from ..model.events import now
 from ..model.settings import Settings
 from ..plumbing.batching import grouped
 from . import deletions
-from .explain import API_EFFECT, CLI_EFFECT
 from .inventory import Inventory
 
 _EVERYTHING = timedelta(seconds=30)  # task code and SQL change things with no request

@@ -4,10 +4,9 @@ from collections.abc import Sequence
 from datetime import datetime, timedelta
 from typing import NamedTuple
 
-from ..model.changes import ABSENT, PRESENT, Request, Thing
+from ..model.changes import ABSENT, API_EFFECT, CLI_EFFECT, PRESENT, Request, Thing
 
 UNKNOWN = "unknown"  # the state in which a DAG appeared
-API_EFFECT, CLI_EFFECT = timedelta(seconds=10), timedelta(minutes=1)
 _PROMPT = timedelta(seconds=2)
 
 

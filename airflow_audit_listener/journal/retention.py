@@ -5,7 +5,7 @@ from datetime import datetime, timedelta
 from sqlalchemy import delete, exists, func, select, update
 
 from ..host.database import engine
-from ..model.changes import NO_RUN
+from ..model.changes import CLI_EFFECT, NO_RUN
 from ..model.events import now
 from ..model.notices import RECOVERY, UNSETTLED
 from ..model.routes import FAILED
@@ -46,6 +46,8 @@ def prune(before: datetime, term: lease.Term | None = None) -> int:
         db.execute(mark.values(last_event_at=None))
         db.execute(delete(item).where(item.c.run_key.in_(keys)))
         dropped = db.execute(delete(event).where(event.c.run_key.in_(keys))).rowcount
+        if seen_at := lease.read(db).changes_seen_at:  # a later one would be found again
+            changes = changes.where(event.c.event_time <= seen_at - CLI_EFFECT)
         seqs = db.execute(changes.where(event.c.event_time < before, ~is_needed)).scalars().all()
         dropped += db.execute(delete(event).where(event.c.seq.in_(seqs))).rowcount
         events.resize(db, -dropped)

@@ -2,7 +2,7 @@
 
 from collections.abc import Mapping
 from dataclasses import dataclass, field
-from datetime import datetime
+from datetime import datetime, timedelta
 from typing import Any, NamedTuple, cast
 
 from . import ids
@@ -10,6 +10,8 @@ from .events import CHANGE, Event
 from .stored import Details
 
 ABSENT, PRESENT = "absent", "present"
+# How long a request may take to show. Each look reads the log and the tables this far back.
+API_EFFECT, CLI_EFFECT = timedelta(seconds=10), timedelta(minutes=1)
 NO_RUN = ""  # the `run_key` of a change that is not kept with a run
 
 

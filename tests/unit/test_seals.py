@@ -4,6 +4,7 @@ import json
 import re
 from dataclasses import replace
 from datetime import timedelta, timezone
+from uuid import uuid4
 
 import pytest
 from harness.carrier import Carrier
@@ -12,6 +13,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 from rich.progress import Progress
 
+from airflow_audit_listener.changes.clerk import Clerk
 from airflow_audit_listener.host.database import engine
 from airflow_audit_listener.journal import cursors, lease, retention, schema, seals
 from airflow_audit_listener.model.changes import Change
@@ -286,6 +288,18 @@ def test_an_end_lands_and_is_sealed_whatever_became_of_its_start(carrier, wareho
     carrier.flush()
     assert [row["pool"] for row in warehouse.query(f"SELECT pool FROM {LOG}")] == ["default"] * 2
     assert (prune(), verify()) == (2, [])
+
+
+def test_a_change_that_may_be_found_again_is_not_pruned_and_sealed_twice(airflow, carrier, term):
+    airflow.insert("dag_version", id=uuid4(), dag_id="d", version_number=1, created_at=now())
+    for _ in range(2):
+        Clerk(SNOWFLAKE).look(term, hurried=True)
+        carrier.flush()
+        prune()
+    assert verify() == []
+    with lease.writing(None, changes_seen_at=now() + timedelta(minutes=1)):
+        pass
+    assert (prune(), verify()) == (1, [])
 
 
 def test_a_hand_made_table_with_coarser_types_raises_no_alarm(carrier, warehouse):

@@ -1,19 +1,17 @@
 """Changes of which Airflow's tables keep the time: versions, backfills and approvals."""
 
 from collections.abc import Iterator, Sequence
-from datetime import datetime, timedelta
+from datetime import datetime
 
 from sqlalchemy import exists, select
 from sqlalchemy.engine import Connection
 
-from ...model.changes import Change, Request
+from ...model.changes import CLI_EFFECT, Change, Request
 from ...model.events import label_of
 from ..config import AIRFLOW
 from ..secrets import redact
 from .attempts import LIVE
 from .models import approval, backfill, dag_run, dag_version, optional, task_instance
-
-_EFFECT = timedelta(minutes=1)
 
 
 def versions(db: Connection, since: datetime) -> Iterator[Change]:
@@ -36,7 +34,7 @@ def backfills(db: Connection, since: datetime, requests: Sequence[Request]) -> I
     columns = (backfill.c[name] for name in ("dag_id", "from_date", "to_date", "created_at"))
     query = select(*columns, *optional(backfill, "triggering_user_name"))
     for dag_id, first, last, at, user in db.execute(query.where(backfill.c.created_at > since)):
-        asked = (one for one in reversed(requests) if at - _EFFECT < one.at <= at)
+        asked = (one for one in reversed(requests) if at - CLI_EFFECT < one.at <= at)
         request = next((one for one in asked if one.dag_id in (None, dag_id)), None)
         details = {"first_date": first.isoformat(), "last_date": last.isoformat()}
         actor = user or (request and request.actor)
