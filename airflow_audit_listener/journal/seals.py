@@ -69,9 +69,9 @@ def amend(db: Connection, deployment: str, more: Tallies, last_seq: int) -> None
     records.save(db, [seal])
 
 
-def is_due(db: Connection, interval: timedelta = INTERVAL) -> bool:
+def is_due(db: Connection) -> bool:
     closed, newest = latest(db, IS_CLOSED), latest(db)
-    is_recent = closed and closed.sealed_at and now() - closed.sealed_at < interval
+    is_recent = closed and closed.sealed_at and now() - closed.sealed_at < INTERVAL
     return bool(newest and not newest.digest and not is_recent)
 
 

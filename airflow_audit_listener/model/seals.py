@@ -49,7 +49,11 @@ def _plain(value: object) -> object:
         return microseconds(value)
     if isinstance(value, dict):
         return plain_json(json.dumps(value))
-    return f"{value:.6f}" if isinstance(value, float) else value
+    return plain_float(value) if isinstance(value, float) else value
+
+
+def plain_float(number: float) -> str:
+    return f"{number:.6f}"
 
 
 def plain_json(text: str) -> str:

@@ -8,8 +8,9 @@ from sqlalchemy import select
 
 from .. import journal
 from ..host.database import engine
+from ..journal.events import IS_CHANGE
 from ..journal.schema import event as events
-from ..model.events import CHANGE, Event
+from ..model.events import Event
 from ..model.seals import Period, Row, Sealing, Tallies, Tally, plain, row_of
 from ..plumbing.batching import BOUND_VALUES, batches
 from ..sinks.snowflake.stored import Copies, Stored, StoredTable
@@ -20,8 +21,8 @@ from .windows import Window, Windows
 _NAMED = 10_000  # of the rows in a day that the journal does not know
 _IS_OF = {
     "attempts": events.c.task_id.is_not(None),
-    "runs": events.c.task_id.is_(None) & (events.c.phase != CHANGE),
-    "changes": events.c.phase == CHANGE,
+    "runs": events.c.task_id.is_(None) & ~IS_CHANGE,
+    "changes": IS_CHANGE,
 }
 
 
@@ -68,7 +69,11 @@ class TableCheck:
     def _days_from_before_seals(self) -> set[str]:
         """Those of which the journal still has such rows."""
         old = (events.c.seq < self._sealing.first_seq, events.c.event_time >= self._since)
-        query = select(events.c.event_time).where(*old).execution_options(stream_results=True)
+        query = (
+            select(events.c.event_time)
+            .where(*old, _IS_OF[self._key])
+            .execution_options(stream_results=True)
+        )
         with engine().connect() as db:
             return {str(time.astimezone(UTC).date()) for time in db.execute(query).scalars()}
 

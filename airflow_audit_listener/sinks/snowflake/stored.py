@@ -8,7 +8,7 @@ from datetime import datetime
 from typing import Any, NamedTuple
 
 from ...model.events import Event
-from ...model.seals import Row, Sealing, microseconds, plain, plain_json, row_of
+from ...model.seals import Row, Sealing, microseconds, plain, plain_float, plain_json, row_of
 from ...model.stored import Digits
 from ...plumbing.batching import grouped
 from .session import Session, Types
@@ -44,7 +44,7 @@ class StoredTable:
         return replace(event, digits=lost) if lost else event
 
     def read(self, where: str, *values: str) -> Copies:
-        readers = {"FLOAT": "{:.6f}".format, "VARIANT": _plain_variant}
+        readers: dict[str, Any] = {"FLOAT": plain_float, "VARIANT": _plain_variant}
         columns = [(n, readers.get(k)) for n, k in self.table.columns.items() if n in self.types]
         query = self.table.select(self.types, where)
         found = (
