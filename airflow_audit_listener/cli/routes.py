@@ -6,11 +6,10 @@ from ..host.config import settings
 from ..host.database import engine
 from ..host.tables import dags
 from ..incidents.audience import Subject, reasons
-from ..journal import migrate
+from ..journal import migrate, silences
 from ..model.routes import FAILED, KINDS
 from . import output
 from .report import resolve
-from .silence import in_force
 
 _COLUMNS = ("recipient", "kinds", "tasks", "why", "silences")
 
@@ -19,7 +18,8 @@ def run(args: Namespace) -> int:
     migrate.require_current()
     with engine().connect() as db:
         dag_id = resolve("DAG", args.dag_id, dags.living(db), "Airflow")
-    dag, silences = dags.read(dag_id, None), in_force()
+        in_force = silences.in_force(db)
+    dag = dags.read(dag_id, None)
     emails = {task: dag.recipients.get(task, ()) for task in dag.owners}
     heard = defaultdict(set)
     for kind in (FAILED, *settings().watch) if settings().audits(dag_id) else ():
@@ -29,7 +29,11 @@ def run(args: Namespace) -> int:
     rows = []
     for (recipient, why), pairs in sorted(heard.items()):
         kinds, tasks = (sorted(set(column)) for column in zip(*pairs, strict=True))
-        quiet = [str(s.id) for s in silences if any(s.covers(dag_id, *pair) for pair in pairs)]
+        quiet = [
+            str(one.id)
+            for one in in_force
+            if any(one.covers(dag_id, kind, None, task) for kind, task in pairs)
+        ]
         named = "all" if len(tasks) == len(emails) else ", ".join(tasks)
         of_kinds = "all" if len(kinds) == len(KINDS) else ", ".join(kinds)
         cells = (recipient, of_kinds, named, why, ", ".join(quiet))

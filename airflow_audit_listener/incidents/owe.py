@@ -111,7 +111,7 @@ def announcement(
 ) -> Item | None:
     """An incident outlasts its silence. `latest` is the last item of one recipient that has it."""
     share = latest.causes[incident.cause]
-    about = (incident.dag_id, incident.kind)
+    about = (incident.dag_id, incident.kind, incident.cause)
     if not any(one.covers(*about, task) for one in ended for task in share["tasks"]):
         return None
     if latest.state in UNSETTLED:

@@ -101,7 +101,7 @@ class Triage:
         parts: dict[bool, dict[str, Share]] = {True: {}, False: {}}
         for cause, share in item.causes.items():
             for task, seqs in share["tasks"].items():
-                quiet = any(s.covers(item.dag_id, item.kind, task) for s in silences)
+                quiet = any(s.covers(item.dag_id, item.kind, cause, task) for s in silences)
                 part = parts[quiet].setdefault(cause, Share(example=share["example"], tasks={}))
                 part["tasks"][task] = seqs
         if not parts[True] or (parts[False] and item.form == RECOVERY):

@@ -4,10 +4,11 @@ from dataclasses import dataclass, field
 from datetime import datetime, timedelta
 from hashlib import sha256
 
-from .routes import matches
+from .routes import FAILED, matches
 from .stored import Place, Span
 
 WHOLE_RUN = ""  # in place of a task id
+RUNS_NAMED = 50  # of one incident
 
 # How an incident ends, in the words of its notice.
 RECOVERED, ENDED = "Recovered", "Ended"
@@ -17,6 +18,11 @@ REMOVED, WAS_PAUSED, UNWATCHED = "Removed from Airflow", "Paused", "No longer wa
 def topic_of(dag_id: str, kind: str, cause: str) -> str:
     """What an incident shares with its earlier and later occurrences."""
     return sha256(f"{dag_id} {kind} {cause}".encode()).hexdigest()[:32]  # `ids.digest` is slower
+
+
+def likeness(kind: str, cause: str, example: str) -> str:
+    """What DAGs with the same trouble share. A watched kind's cause is too broad for that."""
+    return cause if kind == FAILED else example
 
 
 @dataclass(kw_only=True, slots=True)
@@ -32,6 +38,7 @@ class Incident:
     last_seen: datetime
     resolved_at: datetime | None = None
     runs: int = 0
+    run_ids: list[str] = field(default_factory=list)  # of a watched kind: the latest
     first_seq: int
     tasks: dict[str, Place] = field(default_factory=dict)  # that have yet to succeed
     recipients: dict[str, str] = field(default_factory=dict)  # each with their latest run's key
@@ -60,12 +67,15 @@ class Silence:
     dag: str
     task: str = "*"
     kind: str | None = None
+    cause: str | None = None  # with one, it is of that incident alone, and `dag` is no glob
     reason: str
     created_by: str
     created_at: datetime
     expires_at: datetime
     is_over: bool = False  # and what it kept quiet has been looked at again
 
-    def covers(self, dag_id: str, kind: str, task_id: str) -> bool:
+    def covers(self, dag_id: str, kind: str, cause: str | None, task_id: str) -> bool:
+        if self.cause is not None:
+            return (self.dag, self.kind, self.cause) == (dag_id, kind, cause)
         is_named = matches(dag_id, self.dag.split(",")) and matches(task_id, self.task.split(","))
         return is_named and self.kind in (None, kind)

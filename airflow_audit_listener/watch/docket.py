@@ -13,7 +13,7 @@ from ..incidents.track import follow
 from ..journal import cursors, records
 from ..journal.schema import thread
 from ..model import ids
-from ..model.incidents import RECOVERED, WHOLE_RUN, Incident, topic_of
+from ..model.incidents import RECOVERED, RUNS_NAMED, WHOLE_RUN, Incident, topic_of
 from ..model.notices import REMINDER, RUN, Item, sink_of
 from ..model.stored import Audience, Share
 from .scene import Scene
@@ -52,7 +52,9 @@ class Docket:
     def occur(self, finding: Finding) -> Incident:
         """Something has happened, for the first time or again."""
         incident = self.find(*finding[:3]) or self._begin(finding)
-        incident.runs += bool(finding.run_id)
+        if finding.run_id:
+            incident.runs += 1
+            incident.run_ids = [*incident.run_ids, finding.run_id][-RUNS_NAMED:]
         self._owe(incident, finding, RUN)
         return incident
 
