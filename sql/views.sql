@@ -144,6 +144,7 @@ CREATE OR REPLACE VIEW ops.pipeline_attempts COPY GRANTS AS
 WITH ranked AS (
     SELECT
         e.*,
+        e.details:marked::VARCHAR AS marked,
         ROW_NUMBER() OVER (
             PARTITION BY e.attempt_id, e.started_at
             ORDER BY CASE e.phase WHEN 'START' THEN 2 ELSE 1 END ASC, e.event_time DESC, e.phase DESC
@@ -161,7 +162,7 @@ SELECT
     status,
     CASE
         WHEN phase = 'START' OR error_type IN ('Cleared', 'FailedByAirflow') THEN FALSE
-        ELSE phase = 'OVERRIDE' OR actor IS NOT NULL OR COALESCE(error_type, '') = 'MarkedFailed'
+        ELSE phase = 'OVERRIDE' OR actor IS NOT NULL OR marked IS NOT NULL OR COALESCE(error_type, '') = 'MarkedFailed'
     END AS by_hand,
     will_retry,
     event_time,
@@ -256,7 +257,18 @@ WITH compared AS (
             ORDER BY e.event_time ROWS BETWEEN 7 PRECEDING AND 1 PRECEDING
         ) AS compared_with
     FROM ops.pipeline_audit_events AS e
-    WHERE e.phase = 'END' AND e.status = 'SUCCESS' AND e.duration_sec IS NOT NULL AND e.actor IS NULL
+    WHERE
+        e.phase = 'END' AND e.status = 'SUCCESS' AND e.duration_sec IS NOT NULL
+        AND e.actor IS NULL AND e.details:marked::VARCHAR IS NULL
+),
+
+judged AS (
+    SELECT
+        *,
+        CASE
+            WHEN compared_with >= 3 THEN GREATEST(1.5 * usual_sec, usual_sec + 1)
+        END AS longest_expected_sec
+    FROM compared
 )
 
 SELECT
@@ -270,11 +282,8 @@ SELECT
     usual_sec,
     compared_with,
     duration_sec / NULLIF(usual_sec, 0) AS ratio
-FROM compared
-WHERE
-    compared_with >= 3
-    AND duration_sec > 1.5 * usual_sec
-    AND duration_sec - usual_sec >= 1;
+FROM judged
+WHERE duration_sec > longest_expected_sec;
 
 CREATE OR REPLACE VIEW ops.pipeline_running COPY GRANTS AS
 -- Overdue: past three times the usual duration, and by at least ten seconds.

@@ -29,6 +29,7 @@ class Details(TypedDict, total=False):
     cause: str
     example: str
     statements: list[Statement]
+    marked: bool  # by someone whom Airflow does not name
     caused_by: list[str]  # of a run: the ids of the attempts that started it
     conf_keys: list[str]
     conf_digest: str

@@ -64,7 +64,8 @@ class AttemptEvents:
         since = (previous.attempt.started_at or previous.attempt.ended_at) if previous else None
         clear = blame.clear_between(self._view, match.attempt, since, blank.started_at)
         hooked, actor = bool(match.note("end")), clear.actor if clear else None
-        self._draft.add(blank, START, "RUNNING", blank.started_at, hooked=hooked, actor=actor)
+        own = {"actor": actor, "context": _region(match.attempt)}
+        self._draft.add(blank, START, "RUNNING", blank.started_at, hooked=hooked, **own)
 
     def _end(self, match: Match) -> None:
         attempt, entry = match.attempt, self._draft.attempts.get(match.id)
@@ -159,7 +160,7 @@ class AttemptEvents:
     def _addressing(self, match: Match, state: str, at: datetime, *, final: bool) -> Context:
         """What notices and links need."""
         attempt = match.attempt
-        context: Context = {"region": attempt.region} if attempt.region else {}
+        context = _region(attempt)
         if state == "failed" and final:
             dag, task = self._view.dag(attempt.dag_version_id), attempt.task_id
             context["recipients"] = dag.recipients.get(task, ())
@@ -168,6 +169,10 @@ class AttemptEvents:
         elif state == "upstream_failed":
             context["blocked_by"] = self._ancestry.blockers(match)
         return context
+
+
+def _region(attempt: Attempt) -> Context:
+    return {"region": attempt.region} if attempt.region else {}
 
 
 def close_deleted(draft: Draft, still_there: Collection[str]) -> None:

@@ -160,6 +160,9 @@ def starter_of_run(view: RunView, *, is_first_pass: bool) -> str | None:
     if is_first_pass and not run.clear_number:
         return run.triggered_by
     queued = [mark for mark in view.actions().on(None, "mark") if mark.state == "queued"]
+    # Marking a task successful clears those that it had blocked.
+    of_tasks = (mark for mark in view.actions().anywhere("mark") if mark.task_id)
+    queued += [mark for mark in of_tasks if run.queued_at and mark.at <= run.queued_at]
     restarts = sorted(view.actions().anywhere("clear") + queued, key=lambda action: action.at)
     restart = _latest(restarts, lambda one: led_to(one, run.queued_at, run.started_at))
     return restart.actor if restart else None

@@ -117,6 +117,8 @@ class Draft:
             **(unshared | fields),
         )
         event.duration_sec = seconds_between(event.started_at, event.ended_at)
+        if mark and not mark.actor:
+            event.details = (event.details or Details()) | Details(marked=True)
         if event.error_type:
             event.cause = cause_of(event.error_type, event.error_message, event.context.get("site"))
             event.example = example_of(event.error_type, event.error_message)

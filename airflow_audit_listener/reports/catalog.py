@@ -2,7 +2,6 @@
 
 import functools
 from collections.abc import Mapping
-from pathlib import Path
 from typing import Any, NamedTuple
 
 FACTOR = 1.5
@@ -101,6 +100,9 @@ REPORTS = {
     ),
 }
 
+# What only the pages ask.
+CHARTS = {"durations": Report("each success, beside what was expected", "ended_at", "")}
+
 _SECONDS = {
     "snowflake": "DATEDIFF('millisecond', {0}, {1}) / 1000",
     "postgresql": "EXTRACT(EPOCH FROM {1} - {0})",
@@ -108,10 +110,10 @@ _SECONDS = {
     "sqlite": "ROUND((julianday({1}) - julianday({0})) * 86400, 3)",
 }
 _DETAIL = {
-    "snowflake": "c.details:{0}::VARCHAR",
-    "postgresql": "c.details ->> '{0}'",
-    "mysql": "c.details ->> '$.{0}'",
-    "sqlite": "JSON_EXTRACT(c.details, '$.{0}')",
+    "snowflake": "{0}.details:{1}::VARCHAR",
+    "postgresql": "{0}.details ->> '{1}'",
+    "mysql": "{0}.details ->> '$.{1}'",
+    "sqlite": "JSON_EXTRACT({0}.details, '$.{1}')",
 }
 
 
@@ -133,12 +135,13 @@ def sql_of(name: str, dialect: str, values: Mapping[str, object]) -> str:
     least, greatest = ("MIN", "MAX") if dialect == "sqlite" else ("LEAST", "GREATEST")
     words = {"seconds": _SECONDS[dialect].format, "least": least, "greatest": greatest}
     words["detail"] = _DETAIL[dialect].format
-    return str(_template(name).render(values, dialect=dialect, **words, **_VOLUME_RULE))
+    template = _templates().get_template(f"{name}.sql.jinja")
+    return str(template.render(values, dialect=dialect, **words, **_VOLUME_RULE))
 
 
 @functools.cache
-def _template(name: str) -> Any:
-    from jinja2 import StrictUndefined, Template
+def _templates() -> Any:
+    from jinja2 import Environment, PackageLoader, StrictUndefined
 
-    source = (Path(__file__).parent / "sql" / f"{name}.sql.jinja").read_text()
-    return Template(source, undefined=StrictUndefined)
+    loader = PackageLoader(__package__, "sql")
+    return Environment(loader=loader, undefined=StrictUndefined, auto_reload=False)

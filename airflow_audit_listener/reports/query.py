@@ -14,14 +14,15 @@ from ..host.database import UtcDateTime
 from ..journal import schema
 from ..model.changes import NO_RUN
 from ..model.events import now
-from .catalog import FACTOR, PREVIOUS, REPORTS, errors, sql_of, thresholds
+from .catalog import CHARTS, FACTOR, PREVIOUS, REPORTS, errors, sql_of, thresholds
 
 HIDDEN = "(needs the right to read this DAG's logs)"
+_QUERIES = REPORTS | CHARTS
 _COLUMNS = (
     "attempt_id deployment dag_id task_id run_id map_index try_number phase status will_retry "
     "data_interval_start data_interval_end event_time started_at ended_at duration_sec queued_sec "
     "run_delay_sec hostname pool queue trace_id actor rows_written next_due_at "
-    "dag_version bundle_name bundle_version owner"
+    "dag_version bundle_name bundle_version owner details"
 )
 _EARLIER_SUCCESS_OF_T = (
     "j.dag_id = t.dag_id AND j.task_id = t.task_id AND j.map_index = t.map_index "
@@ -30,7 +31,14 @@ _EARLIER_SUCCESS_OF_T = (
 )
 _PICKS = {"task": "task_id = :task", "run": "run_id = :run", "status": "status IN :status"}
 _TIME_SUFFIXES = ("_at", "_time", "_seen", "interval_start", "interval_end", "logical_date")
-_COUNTS = ("failed_tries", "expected_low", "expected_high", "fewest_rows", "most_rows")
+_COUNTS = (
+    "failed_tries",
+    "expected_low",
+    "expected_high",
+    "fewest_rows",
+    "most_rows",
+    "total_rows",
+)
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -39,10 +47,12 @@ class Scope:
     dags: Collection[str] | None = None  # None: all
     hide_errors_of: Collection[str] = ()
     task: str | None = None
+    tasks: Collection[str] = ()  # these alone
     run: str | None = None
     status: Collection[str] = ()
     loads: Collection[int] = ()  # of `volumes`: these alone
     is_strict: bool = False  # of `volumes`: quick, and flags more loads with rows, but never fewer
+    only_retries: bool = False  # of `flaky`: quick, but `passes` counts only those on a retry
     factor: float = FACTOR
     previous: int = PREVIOUS
     limit: int | None = None
@@ -69,11 +79,18 @@ def known_tasks(db: Connection, dags: Collection[str]) -> list[str]:
     return list(filter(None, db.execute(tasks).scalars()))
 
 
+def reach(db: Connection, since: datetime, rows: int, *where: Any) -> datetime:
+    """`since`, or a later time if more than so many events lie behind it."""
+    time = schema.event.c.event_time
+    latest = select(time).where(time >= since, *where).order_by(time.desc())
+    return db.scalar(latest.offset(rows).limit(1)) or since
+
+
 def run_report(
     db: Connection, name: str, scope: Scope
 ) -> tuple[list[str], Iterator[dict[str, Any]]]:
     """The column names, and the rows."""
-    report = REPORTS[name]
+    report = _QUERIES[name]
     numbers = thresholds(scope.factor, scope.previous)
     bound = {key: f":{key}" for key in ("now", *numbers)}
     inner = sql_of(name, db.dialect.name, _sources(db, name, scope) | bound)
@@ -92,6 +109,7 @@ def run_report(
         bindparam("since", now() if name == "running" else scope.since, UtcDateTime),
         bindparam("now", now(), UtcDateTime),
         bindparam("dags", list(scope.dags or [""]), expanding=True),
+        bindparam("only_tasks", list(scope.tasks), expanding=True),
         bindparam("hidden_dags", list(scope.hide_errors_of), expanding=True),
         bindparam("status", list(scope.status), expanding=True),
         bindparam("loads", list(scope.loads), expanding=True),
@@ -116,9 +134,10 @@ def _sources(db: Connection, name: str, scope: Scope) -> dict[str, Any]:
     rows = f"SELECT {', '.join(columns)} FROM {event} AS j"
 
     dags = "1 = 1" if scope.dags is None else "j.dag_id IN :dags"
-    if scope.run and "run" in REPORTS[name].reads:
+    if scope.run and "run" in _QUERIES[name].reads:
         dags += " AND j.run_id = :run"
     tasks = "j.task_id = :task" if scope.task else "j.task_id IS NOT NULL"
+    tasks += " AND j.task_id IN :only_tasks" * bool(scope.tasks)
     if name == "volumes":
         wanted = "j.id IN :loads" if scope.loads else f"{dags} AND {tasks} AND j.ended_at >= :since"
         values = {"table": load, "is_wanted": wanted, "is_strict": scope.is_strict}
@@ -127,6 +146,10 @@ def _sources(db: Connection, name: str, scope: Scope) -> dict[str, Any]:
     if name == "running":  # however long ago it started
         recent = f"j.run_key IN (SELECT run_key FROM {run} WHERE is_open = TRUE)"
     of_attempts = f"{dags} AND {tasks} AND {recent}"
+    if scope.only_retries:
+        failed = f"SELECT j.seq FROM {event} AS j WHERE j.status = 'FAILED' AND {recent}"
+        retried = f"SELECT j.seq FROM {event} AS j WHERE j.try_number > 1 AND {recent}"
+        of_attempts = f"{dags} AND {tasks} AND j.seq IN ({failed} UNION {retried})"
     of_runs = f"{dags} AND j.task_id IS NULL AND j.phase <> 'CHANGE' AND {recent}"
     recent_runs = f"FROM {event} AS j WHERE {of_runs}"
 
