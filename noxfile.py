@@ -23,7 +23,8 @@ PINS = {
 
 def beside(airflow):
     git = ["apache-airflow-providers-git"] * (airflow != "2.11")
-    return [".[test]", f"apache-airflow=={airflow}.*", *git, *PINS.get(airflow, ())]
+    fab = ["apache-airflow-providers-fab"] * (airflow not in ("2.11", "3.0"))
+    return [".[test]", f"apache-airflow=={airflow}.*", *git, *fab, *PINS.get(airflow, ())]
 
 
 def install(session, *packages, airflow=LATEST):

@@ -8,7 +8,11 @@ from .host.plugins import AirflowPlugin
 from .host.runtime import lineage, links
 
 _ENABLED = config.settings().enabled
-_PAGES = {"nav": "/", "dag": "/dags/{DAG_ID}", "dag_run": "/dags/{DAG_ID}/runs/{RUN_ID}"}
+_PAGES = {
+    "nav": ("Incidents", links.INCIDENTS),
+    "dag": ("Trends", links.TRENDS),
+    "dag_run": ("Timeline", links.TIMELINE),
+}
 
 
 async def _pages(scope: Any, receive: Any, send: Any) -> None:
@@ -24,12 +28,12 @@ class AuditPlugin(AirflowPlugin):  # type: ignore[misc]
     hook_lineage_readers: ClassVar = [lineage.Reader] if _ENABLED else []
     if _ENABLED and config.AIRFLOW.has_plugin_pages:
         fastapi_apps: ClassVar = [{"name": "Audit", "app": _pages, "url_prefix": "/audit"}]
-        external_views: ClassVar = [
+        react_apps: ClassVar = [
             {
-                "name": "Audit",
+                "name": name,
                 "destination": destination,
-                "url_route": f"audit-{destination}",
-                "href": f"{links.base_path()}/audit{path}",
+                "url_route": route,
+                "bundle_url": f"{links.base_path()}/audit/loader.js?name={name}",
             }
-            for destination, path in _PAGES.items()
+            for destination, (name, route) in _PAGES.items()
         ]

@@ -6,8 +6,8 @@ from contextlib import suppress
 from statistics import median
 
 import psutil
-import requests
 from courier_load import add_runs, start_courier
+from harness.pages import ask
 
 from airflow_audit_listener.demo.sandbox import wait_until
 from airflow_audit_listener.reports.catalog import REPORTS
@@ -35,7 +35,7 @@ FILL = """
         LATERAL (SELECT :prefix || r || '-' || t AS id, COALESCE(:dag, 'dag_' || r % 100) AS dag,
             CASE WHEN t > 0 THEN 'task_' || t * (1 - :mapped) END AS task,
             phase = 'END' AND t > 0 AND (r * 31 + t) % 50 = 0 AS failed,
-            now() - interval '2 hours' - interval '30 days' * (1 - r::float / :runs) AS begun) AS a,
+            now() - interval '2 hours' - interval '1 day' * :days * (1 - r::float / :runs) AS begun) AS a,
         LATERAL (SELECT begun + (t % 100) * interval '5 s' AS started) AS b,
         LATERAL (SELECT CASE WHEN phase = 'END'
             THEN started + (20 + (r * t) % 17 + (r % 53 = 0)::int * 60) * interval '1 s' END AS ended) AS c
@@ -50,6 +50,32 @@ FILL_DAGS = """
     INSERT INTO dag SELECT (json_populate_record(dag, json_build_object('dag_id', 'dag_' || n))).*
     FROM dag, generate_series(0, 99) AS n WHERE dag_id = 'no_ops'
 """
+# Each final failure is of an incident, and those of the last three days are open. A failure that
+# will retry is followed by a second try. Every fourth task writes rows.
+FILL_FOR_PAGES = (
+    """
+    INSERT INTO audit_incident (id, topic, deployment, dag_id, kind, cause, example, opened_at,
+        last_seen, resolved_at, runs, run_ids, first_seq, tasks, recipients, occasion, gaps, ending,
+        steady_sec, is_latest, is_archived)
+    SELECT md5(dag_id || cause || event_time::date), md5(dag_id || cause), 'airflow', dag_id, 'failed',
+        cause, cause, MIN(event_time), MAX(event_time),
+        CASE WHEN MAX(event_time) < now() - interval '3 days' THEN MAX(event_time) END, COUNT(*), '[]',
+        MIN(seq), '{}', '{}', '', '[]', 'Recovered', 0, true, true
+    FROM audit_event WHERE status = 'FAILED' AND NOT will_retry GROUP BY dag_id, cause, event_time::date
+    """,
+    """
+    UPDATE audit_event AS e SET try_number = 2, task_id = f.task_id FROM audit_event AS f
+    WHERE f.will_retry AND e.seq IN (f.seq + 1, f.seq + 2) AND e.run_key = f.run_key AND f.map_index < 0
+    """,
+    "UPDATE audit_event SET rows_written = 9000 + seq % 997 WHERE status = 'SUCCESS' AND task_id ~ '[159]$'",
+    """
+    INSERT INTO audit_load (series, moment, is_judged, attempt_id, run_key, deployment, dag_id, task_id,
+        map_index, run_id, ended_at, rows_written)
+    SELECT hashtextextended(dag_id || task_id || map_index, 0), EXTRACT(EPOCH FROM event_time), true, attempt_id,
+        run_key, deployment, dag_id, task_id, map_index, run_id, ended_at, rows_written
+    FROM audit_event WHERE rows_written IS NOT NULL
+    """,
+)
 TIME_REPORTS = """
 import time
 from datetime import timedelta
@@ -65,10 +91,12 @@ with engine().connect() as db:
 """
 
 
-def fill(site, size):
+def fill(site, size, dag=None, days=30):
     site.prepare()
     site.audit("flush")
-    site.sql(FILL, prefix="run_", dag=None, runs=size // 40, tasks=19, mapped=0, first_index=-1)
+    site.sql(
+        FILL, prefix="run_", dag=dag, days=days, runs=size // 40, tasks=19, mapped=0, first_index=-1
+    )
     site.sql(FILL_RUNS)
     site.sql("VACUUM ANALYZE")
 
@@ -124,6 +152,50 @@ def time_verify(site, case):
     print(f"verify, {case}: {taken:.0f} s, {peak / 2**20:.0f} MiB, {lines:,} found", flush=True)
 
 
+def pages(new_site):
+    """On 100 DAGs, then with all the rows in one DAG, then with all of them in one day."""
+    shapes = {"100 DAGs": (None, 30), "one DAG": ("dag_1", 30), "one day": (None, 1)}
+    for size, shape in ((SIZES[0], "100 DAGs"), *((SIZES[1], shape) for shape in shapes)):
+        with new_site(OTEL_SDK_DISABLED="true", AIRFLOW__AUDIT__SNOWFLAKE_CONN_ID="") as site:
+            fill(site, size, *shapes[shape])
+            site.sql(
+                FILL,
+                prefix="huge_",
+                dag="dag_0",
+                days=1,
+                runs=1,
+                tasks=10_000,
+                mapped=1,
+                first_index=-1,
+            )
+            for statement in (FILL_RUNS, FILL_DAGS, *FILL_FOR_PAGES, "VACUUM ANALYZE"):
+                site.sql(statement)
+            site.start_api()
+            site.wait_for_api()
+            ((incident, _),) = site.sql(
+                "SELECT id, runs FROM audit_incident ORDER BY runs DESC LIMIT 1"
+            )
+            routes = (
+                *(
+                    f"{route}?since={period}"
+                    for route in ("/", "/dags/dag_1")
+                    for period in ("24h", "7d", "30d")
+                ),
+                "/?since=30d&dag=dag_1",
+                "/dags/dag_0?since=30d",
+                f"/incidents/{incident}",
+                "/dags/dag_1/runs/run_1",
+                "/dags/dag_0/runs/huge_1",
+            )
+            print(f"-- {size:,} rows, {shape}")
+            for route in routes:
+                print(
+                    route,
+                    seconds(lambda r=route: ask(site, r, "alice").raise_for_status()),
+                    flush=True,
+                )
+
+
 def answers(new_site):
     for size in SIZES:
         with new_site(OTEL_SDK_DISABLED="true", AIRFLOW__AUDIT__SNOWFLAKE_CONN_ID="") as site:
@@ -131,34 +203,15 @@ def answers(new_site):
 
 
 def time_answers(site, size):
-    def page(route):
-        headers = {"Authorization": f"Bearer {site.token('alice')}"}
-        requests.get(f"{site.url}/audit{route}", headers=headers, timeout=120).raise_for_status()
-
     def command(line):
         done = site.audit(*line.split(), check=False)
         assert not done.stderr.startswith("airflow-audit"), done.stderr
 
     fill(site, size)
-    site.sql(FILL, prefix="huge_", dag="dag_0", runs=1, tasks=10_000, mapped=1, first_index=-1)
-    site.sql(FILL_RUNS)
-    site.sql(FILL_DAGS)
-    site.sql("VACUUM ANALYZE")
     print(
         f"-- {size:,} rows\nreports, start-up aside:",
         site.run(sys.executable, "-c", TIME_REPORTS).stdout.splitlines()[-1],
     )
-    site.start_api()
-    site.wait_for_api()
-    routes = (
-        "/",
-        "/?since=7d",
-        "/?since=30d",
-        "/dags/dag_1",
-        "/dags/dag_1/runs/run_1",
-        "/dags/dag_0/runs/huge_1",
-    )
-    print("pages:", ", ".join(f"{route} {seconds(lambda r=route: page(r))}" for route in routes))
     start_courier(site)
     wait_until(lambda: site.audit("flush", check=False).returncode == 0, "a flush")
     lines = [

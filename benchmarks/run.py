@@ -34,6 +34,7 @@ BENCHMARKS = {
     "incidents": notices.stored,
     "volumes": volumes.accuracy,
     "watching": watching.cost,
+    "pages": journal_size.pages,
     "answers": journal_size.answers,
 }
 

@@ -14,19 +14,10 @@ from ..model import ids
 from ..model.events import Event
 from ..model.incidents import ENDED, RECOVERED, Incident
 from ..model.notices import RECOVERY, REMINDER, RUN, SILENCED, SUMMARY, Item, Notice
-from ..model.routes import BROKEN, FAILED, MISSED, OVERDUE, VOLUME, WINDOW
+from ..model.routes import FAILED, KIND_NAMES
 from ..plumbing.text import count_of, one_line, span_of_time, time_of
 from . import digest
 from .digest import Digest
-
-_KINDS = {
-    FAILED: "failed runs",
-    BROKEN: "broken file",
-    MISSED: "missed run",
-    OVERDUE: "overdue",
-    VOLUME: "unusual volume",
-    WINDOW: "skipped window",
-}
 
 
 @dataclass
@@ -49,6 +40,10 @@ class Section:
     def url(self) -> str:
         latest = self.run_ids and links.run_path(self.dag_id, self.run_ids[-1])
         return links.url(latest or links.dag_path(self.dag_id))
+
+    @property
+    def incident_url(self) -> str:
+        return links.incident_url(self.incident.id) if self.incident else ""
 
     @property
     def outcome(self) -> str:
@@ -101,7 +96,7 @@ class Content:
             endings = {section.incident.ending for section in self.sections if section.incident}
             return f"{next((e for e in (RECOVERED, ENDED) if e in endings), 'Closed')}: {named}"
         if not self.is_of_failures:
-            kinds = dict.fromkeys(_KINDS[section.kind] for section in self.sections)
+            kinds = dict.fromkeys(KIND_NAMES[section.kind] for section in self.sections)
             why = " after a silence" if self.ends_silence else " reminder" * (form == REMINDER)
             return f"{named}{why}: {', '.join(kinds)}"
         if self.ends_silence:

@@ -32,7 +32,11 @@ class Message:
 
     def links(self, section: Section) -> dict[str, str]:
         page = "Open the run" if section.run_ids else "Open the DAG"
-        found = {page: section.url, "Log": self.log_urls.get(section.seq)}
+        found = {
+            "Open the incident": section.incident_url,
+            page: section.url,
+            "Log": self.log_urls.get(section.seq),
+        }
         return {text: url for text, url in found.items() if url}
 
     def footer(self, shown: int) -> str:

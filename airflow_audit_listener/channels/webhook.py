@@ -73,5 +73,6 @@ def _incident(message: Message, section: Section) -> Body:
         "runs": section.runs,
         "run_ids": section.run_ids,
         "url": section.url or None,
+        "incident_url": section.incident_url or None,
         "log_url": message.log_urls.get(section.seq) or None,
     }

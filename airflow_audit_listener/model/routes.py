@@ -17,6 +17,14 @@ WATCHED = BROKEN, MISSED, OVERDUE, VOLUME, WINDOW = (
     "window",
 )
 KINDS = (FAILED, *WATCHED)
+KIND_NAMES = {
+    FAILED: "failed runs",
+    BROKEN: "broken file",
+    MISSED: "missed run",
+    OVERDUE: "overdue",
+    VOLUME: "unusual volume",
+    WINDOW: "skipped window",
+}
 MAX_ROUTES = 1000
 GLOB = re.compile(r"(?:[\w.*?-]|\[!?[\w.-]+\])+")
 
@@ -38,7 +46,7 @@ class Route(NamedTuple):
         return is_tagged and (not self.dag or matches(dag_id, self.dag))
 
     def covers_task(self, owner: str) -> bool:
-        return not self.owner or any(one.lower() in self.owner for one in _split(owner))
+        return not self.owner or any(one.lower() in self.owner for one in split_list(owner))
 
     def covers_kind(self, kind: str) -> bool:
         return not self.kinds or kind in self.kinds
@@ -89,12 +97,12 @@ def _route(number: int, written: object) -> Route:
 def _values(key: str, value: object) -> list[str]:
     listed: list[Any] = value if isinstance(value, list) else [value]
     is_text = all(isinstance(one, str) for one in listed)
-    if not (found := is_text and _split(_DISPLAY_NAME.sub("", ",".join(listed)))):
+    if not (found := is_text and split_list(_DISPLAY_NAME.sub("", ",".join(listed)))):
         raise ValueError(f"needs text, or a list of texts, for {key!r}")  # empty is not everything
     return found
 
 
-def _split(text: str) -> list[str]:
+def split_list(text: str) -> list[str]:
     return list(filter(None, map(str.strip, re.split("[,;]", text))))
 
 

@@ -65,8 +65,8 @@ class Health:
     troubled_runs: list[TroubledRun]
     sinks: list[SinkHealth]
 
-    def problems(self, *, with_text: bool = True) -> list[str]:
-        """`with_text` adds the details, which can name hosts, users and DAGs."""
+    def problems_of_recording(self) -> list[tuple[str, str | None]]:
+        """What is wrong, and the details, which can name hosts, users and DAGs."""
         found: list[tuple[str, str | None]] = []
         if self.leader is None:
             found.append(("no courier is running", None))
@@ -78,6 +78,10 @@ class Health:
             found.append(("a run cannot be recorded", f"{run.dag_id} {run.run_id}: {run.reason}"))
         if more := self.troubled_runs[_RUNS_NAMED:]:
             found.append((f"{len(more)} more runs cannot be recorded", None))
+        return found
+
+    def problems(self) -> list[str]:
+        found = self.problems_of_recording()
         for sink in self.sinks:
             if sink.is_failing:
                 found.append((f"{sink.name} is failing", sink.last_error))
@@ -85,7 +89,7 @@ class Health:
                 found.append((f"{sink.name} refused {sink.set_aside}", sink.set_aside_reason))
             if sink.deferred:
                 found.append((f"{sink.name} put off {sink.deferred}", sink.deferred_reason))
-        return [f"{what}: {why}" if why and with_text else what for what, why in found]
+        return [f"{what}: {why}" if why else what for what, why in found]
 
     def mail_working_at(self) -> datetime | None:
         """The time up to which every failure has been mailed, but for single recipients' faults."""

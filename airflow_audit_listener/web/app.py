@@ -1,105 +1,190 @@
 """The routes. Each needs Airflow's login, and reads only what that user may see."""
 
-from datetime import timedelta
-from typing import Annotated, Any, Literal
+from collections.abc import Iterator
+from pathlib import Path
+from typing import Annotated, Any
 
-from fastapi import Depends, FastAPI, HTTPException, Query, Request
-from fastapi.responses import HTMLResponse
-from jinja2 import Environment, PackageLoader, StrictUndefined
+from fastapi import Body, Depends, FastAPI, Header, HTTPException, Query, Request, Response
+from fastapi.exceptions import RequestValidationError
+from fastapi.responses import FileResponse
 from sqlalchemy.engine import Connection
+from starlette.exceptions import HTTPException as Refusal
 
 from ..host.database import engine
-from ..host.runtime import links
 from ..host.runtime.web import Viewer, get_user
-from ..journal import migrate
+from ..journal import migrate, records, schema, silences
 from ..model.events import now
-from ..plumbing.text import span_of_time
-from ..reports.query import Scope, run_report
-from ..sinks import health
-from . import charts
+from ..model.incidents import Incident, Silence
+from . import incident, issues, overview, timeline, trends
+from .render import PERIODS, SILENCE_LENGTHS, page
 
-_ROWS = 20
-_OVERVIEW = ("incidents", "failures", "regressions", "running", "flaky")
-_PERIODS = {"24h": timedelta(days=1), "7d": timedelta(days=7), "30d": timedelta(days=30)}
-_POLICY = "default-src 'none'; style-src 'unsafe-inline'; frame-ancestors 'self'"
+app = FastAPI(openapi_url=None, dependencies=[Depends(get_user)])
 
-_templates = Environment(
-    loader=PackageLoader(__package__),
-    autoescape=True,
-    undefined=StrictUndefined,
-    trim_blocks=True,
-    lstrip_blocks=True,
-)
-_templates.filters.update(
-    duration=lambda seconds: "" if seconds is None else span_of_time(seconds),
-    time=lambda time: f"{time:%Y-%m-%d %H:%M}" if time else "never",
-)
-_templates.globals.update(
-    base=links.base_path(), run_path=links.run_path, log_path=links.log_path, periods=_PERIODS
-)
+_SIGNED_OUT = "You are signed out of Airflow, or your session has expired."
+_NO_PAGE = "There is no page at this address."
 
 
 def _viewer(user: Annotated[Any, Depends(get_user)]) -> Viewer:
-    viewer = Viewer(user)
     migrate.require_current()
-    return viewer
+    return Viewer(user)
+
+
+def _connection(request: Request) -> Iterator[Connection]:
+    if "\0" in request.url.path:  # PostgreSQL cannot be asked for it
+        raise HTTPException(404, _NO_PAGE)
+    with engine().connect() as db:
+        yield db
 
 
 Who = Annotated[Viewer, Depends(_viewer)]
-Period = Literal["24h", "7d", "30d"]
-
-app = FastAPI(openapi_url=None)
-
-
-def _page(name: str, status: int = 200, /, **values: Any) -> HTMLResponse:
-    headers = {"Content-Security-Policy": _POLICY, "Cache-Control": "no-store"}
-    return HTMLResponse(_templates.get_template(f"{name}.html").render(values), status, headers)
+Db = Annotated[Connection, Depends(_connection)]
+PageNumber = Annotated[int, Query(alias="page", ge=1)]
+Words = Annotated[str, Query(max_length=2000)]
 
 
-def _rows(db: Connection, name: str, scope: Scope) -> list[dict[str, Any]]:
-    return list(run_report(db, name, scope)[1])
+class Denied(Exception):
+    """Airflow's own 403 means a bad token, so ours is apart."""
+
+
+def _period(typed: str) -> str:
+    if (period := typed.strip().lower()) not in PERIODS:
+        raise HTTPException(400, f"The period in this address must be one of {', '.join(PERIODS)}.")
+    return period
 
 
 def _require_dag(viewer: Viewer, dag_id: str) -> None:
     if not viewer.may_read_tasks(dag_id):
-        raise HTTPException(403, "You may not read this DAG's task instances")
+        raise Denied("You may not read this DAG's task instances.")
 
 
-@app.exception_handler(migrate.JournalError)
-def no_journal(_: Request, error: Exception) -> HTMLResponse:
-    return _page("notice", 503, notice=str(error))
+def _incident(viewer: Who, db: Db, incident_id: str) -> Incident:
+    if not (found := records.read(db, Incident, schema.incident.c.id == incident_id)):
+        raise HTTPException(
+            404, "There is no such incident. Resolved ones go with the journal's old rows."
+        )
+    _require_dag(viewer, found[0].dag_id)
+    return found[0]
+
+
+def _editable(
+    viewer: Who,
+    one: Annotated[Incident, Depends(_incident)],
+    x_audit_page: Annotated[str, Header()] = "",
+    sec_fetch_site: Annotated[str, Header()] = "same-origin",
+) -> Incident:
+    # No form can set the first header, and no script can forge the second.
+    if not x_audit_page or sec_fetch_site != "same-origin":
+        raise Denied("A silence can only be changed from the incident's page in Airflow.")
+    if not viewer.may_edit(one.dag_id):
+        raise Denied("You may not edit this DAG, so you cannot change its silences.")
+    return one
+
+
+Editable = Annotated[Incident, Depends(_editable)]
+
+
+@app.get("/loader.js")
+def loader() -> Response:
+    script = Path(__file__).with_name("loader.js")
+    return FileResponse(script, media_type="text/javascript", headers={"Cache-Control": "no-cache"})
 
 
 @app.get("/")
-def overview(viewer: Who, since: Period = "24h") -> HTMLResponse:
-    dags = viewer.readable_dags()
-    hidden = [dag_id for dag_id in dags if not viewer.may_read_logs(dag_id)]
-    scope = Scope(since=now() - _PERIODS[since], dags=dags, hide_errors_of=hidden, limit=_ROWS)
-    with engine().connect() as db:
-        found = {name: _rows(db, name, scope) for name in _OVERVIEW}
-        state = health.read(db)
-    operator = viewer.may_read_configuration()
-    return _page("overview", since=since, health=state, is_operator=operator, rows=_ROWS, **found)
+def overview_page(
+    request: Request,
+    viewer: Who,
+    db: Db,
+    since: str = "24h",
+    dag: Words = "",
+    owner: Words = "",
+    tag: Words = "",
+    number: PageNumber = 1,
+) -> Response:
+    typed, period = {"dag": dag, "owner": owner, "tag": tag}, _period(since)
+    found = overview.read(db, viewer, typed, now() - PERIODS[period], number)
+    return page(request, "overview", period=period, typed=typed, **found)
+
+
+@app.get("/incidents/{incident_id}")
+def incident_page(
+    request: Request, viewer: Who, db: Db, one: Annotated[Incident, Depends(_incident)]
+) -> Response:
+    return page(request, "incident", **incident.read(db, viewer, one))
+
+
+@app.post("/incidents/{incident_id}/silence", status_code=204)
+def start_silence(
+    viewer: Who,
+    one: Editable,
+    reason: Annotated[str, Body()] = "",
+    length: Annotated[str, Body()] = "",
+) -> None:
+    if not (reason.strip() and length in SILENCE_LENGTHS):
+        raise HTTPException(400, "Give a length and a reason, for whoever finds this silence.")
+    silence = Silence(
+        dag=one.dag_id,
+        kind=one.kind,
+        cause=one.cause,
+        reason=reason.strip(),
+        created_by=viewer.name,
+        created_at=now(),
+        expires_at=now() + SILENCE_LENGTHS[length],
+    )
+    silences.start(silence)
+
+
+@app.post("/incidents/{incident_id}/silence/end", status_code=204)
+def end_silence(one: Editable) -> None:
+    silences.end(dag=one.dag_id, kind=one.kind, cause=one.cause)
 
 
 @app.get("/dags/{dag_id}")
-def dag(viewer: Who, dag_id: str, since: Period = "7d") -> HTMLResponse:
+def dag_page(
+    request: Request, viewer: Who, db: Db, dag_id: str, since: str = "7d", number: PageNumber = 1
+) -> Response:
     _require_dag(viewer, dag_id)
-    scope = Scope(since=now() - _PERIODS[since], dags=[dag_id])
-    with engine().connect() as db:
-        regressed = {(row["task_id"], row["run_id"]) for row in _rows(db, "regressions", scope)}
-        tasks = charts.durations(db, dag_id, scope.since, regressed)
-    return _page("dag", since=since, dag_id=dag_id, tasks=tasks, slots=charts.POINTS_PER_TASK)
+    period = _period(since)
+    start = now() - PERIODS[period]
+    still_open = issues.find(db, [dag_id], () if viewer.may_read_logs(dag_id) else [dag_id])
+    found = trends.read(db, dag_id, start, number)
+    return page(request, "trends", period=period, dag_id=dag_id, issues=still_open, **found)
 
 
 @app.get("/dags/{dag_id}/runs/{run_id:path}")
-def run(
-    viewer: Who, dag_id: str, run_id: str, page: Annotated[int, Query(ge=1)] = 1
-) -> HTMLResponse:
+def run_page(
+    request: Request,
+    viewer: Who,
+    db: Db,
+    dag_id: str,
+    run_id: str,
+    failed: bool = False,
+    number: PageNumber = 1,
+) -> Response:
     _require_dag(viewer, dag_id)
-    with engine().connect() as db:
-        line = charts.timeline(db, dag_id, run_id, page)
-    if line is None:
-        return _page("notice", notice="The journal holds no attempt of this run.")
-    pages = -(-line.attempts // charts.BARS_PER_PAGE)
-    return _page("run", line=line, page=page, pages=pages, show_errors=viewer.may_read_logs(dag_id))
+    found = timeline.read(db, viewer, dag_id, run_id, number, only_failed=failed)
+    return page(request, "timeline", dag_id=dag_id, run_id=run_id, only_failed=failed, **found)
+
+
+@app.exception_handler(Refusal)
+@app.exception_handler(RequestValidationError)
+@app.exception_handler(Denied)
+@app.exception_handler(migrate.JournalError)
+@app.exception_handler(Exception)
+def in_a_sentence(request: Request, error: Exception) -> Response:
+    match error:
+        case Refusal(status_code=401 | 403):
+            status, said = 401, _SIGNED_OUT
+        case Refusal():  # the router's own have no sentence
+            status, said = (
+                error.status_code,
+                error.detail if isinstance(error, HTTPException) else _NO_PAGE,
+            )
+        case RequestValidationError():
+            status, said = 400, f"This request has a bad value for {error.errors()[0]['loc'][-1]}."
+        case Denied():
+            status, said = 403, str(error)
+        case migrate.JournalError():
+            status, said = 503, str(error)
+        case _:
+            status, said = 500, "This page could not be made. The API server's log says why."
+    return page(request, "notice", status, notice=said, is_signed_out=status == 401)

@@ -3,10 +3,11 @@
 from datetime import UTC, datetime, timedelta
 
 import pytest
-from harness import VERSION
+from harness import VERSION, pages
 from harness.site import as_data, utc
 
 from airflow_audit_listener.demo.sandbox import wait_until
+from airflow_audit_listener.model.routes import KIND_NAMES
 
 GRACE = timedelta(seconds=6)
 SECRET = "k3y-0f-the-vend0r"
@@ -56,7 +57,13 @@ def opened(site, dag_id, kind, text=""):
         found = incidents(site, dag_id, kind)
         return next((one for one in found if text in one.example and not one.resolved_at), None)
 
-    return wait_until(find, f"{dag_id} to be {kind}")
+    incident = wait_until(find, f"{dag_id} to be {kind}")
+    if VERSION >= (3, 1):
+        assert f"/incidents/{incident.id}" in pages.ask(site, f"/?dag={dag_id}", "alice").text
+        shown = pages.read(site, f"/incidents/{incident.id}")
+        assert f"{KIND_NAMES[kind]} in {dag_id}" in shown
+        assert all(run_id in shown for run_id in as_data(incident.run_ids))
+    return incident
 
 
 def ending(site, incident):

@@ -8,11 +8,11 @@ from jinja2 import Environment, PackageLoader, StrictUndefined, select_autoescap
 from ...host.runtime import links
 from ...host.runtime.mail import Letter
 from ...model import ids
+from ...model.incidents import likeness
 from ...model.notices import RECOVERY, RUN, Item, Thread
-from ...model.routes import FAILED
 from ...plumbing.batching import grouped
 from ...plumbing.text import count_of, fit, one_line, span_of_time, time_of
-from ..content import Content, Section, sections_of, window_of
+from ..content import Content, sections_of, window_of
 from ..digest import MAX_CAUSES
 
 MAX_BYTES = 56_000  # both parts together; as base64 with headers that stays under 80 KB
@@ -33,6 +33,7 @@ class Listing(NamedTuple):
     dags: int  # of a cause
     runs: int  # of a DAG
     linked: bool
+    incidents: bool = False  # linked as well
 
 
 _MOST_LINES = 2048
@@ -108,6 +109,7 @@ def _of_run(content: Content, *, follow_up: bool) -> tuple[str, str]:
         "digest": content.digest,
         "follow_up": follow_up,
         "outcomes": {section.cause: section.outcome for section in content.sections},
+        "pages": {section.cause: section.incident_url for section in content.sections},
         "repeats": sections_of((i for i in notice.items if i.form != RUN), notice),
     }
     for detail in _DETAILS:
@@ -118,19 +120,18 @@ def _of_run(content: Content, *, follow_up: bool) -> tuple[str, str]:
 
 def _as_list(content: Content) -> tuple[str, str]:
     """For any number of runs. It names as many of them as fit, and counts the rest."""
-    groups = list(grouped(content.sections, _likeness).values())
+    groups = list(
+        grouped(content.sections, lambda s: likeness(s.kind, s.cause, s.example)).values()
+    )
     for listing in _listings(max(len(content.sections), content.notice.runs)):
         if _fits(bodies := _bodies("list", content=content, groups=groups, listing=listing)):
             break
     return bodies
 
 
-def _likeness(section: Section) -> str:
-    return section.cause if section.kind == FAILED else section.example
-
-
 def _listings(lines: int) -> Iterator[Listing]:
     most = min(lines, _MOST_LINES)
+    yield Listing(most, most, most, linked=True, incidents=True)
     for runs in dict.fromkeys((most, min(most, 10), 1)):
         yield from (Listing(most, most, runs, linked) for linked in (True, False))
     while most := most // 2:

@@ -1,9 +1,13 @@
 """Addresses in Airflow's UI."""
 
+from functools import cache
 from urllib.parse import quote, urlencode, urlsplit
 
 from ...model.events import Event
 from ..config import AIRFLOW, option
+
+# Our pages, as Airflow's UI names them in its addresses.
+INCIDENTS, TRENDS, TIMELINE = "audit", "audit-trends", "audit-timeline"
 
 
 def base_url() -> str:
@@ -16,8 +20,17 @@ def url(path: str) -> str:
     return base_url() and base_url() + path
 
 
+@cache
 def base_path() -> str:
     return urlsplit(option("api", "base_url")).path.rstrip("/")
+
+
+def incident_path(incident_id: str) -> str:
+    return f"/plugin/{INCIDENTS}/incidents/{incident_id}"
+
+
+def incident_url(incident_id: str) -> str:
+    return url(incident_path(incident_id)) if AIRFLOW.has_plugin_pages else ""
 
 
 def dag_path(dag_id: str) -> str:

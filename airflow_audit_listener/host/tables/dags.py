@@ -23,7 +23,7 @@ from ..config import AIRFLOW, multi_team
 from ..database import engine
 from ..keys import MUTED
 from .models import dag as listed
-from .models import dag_version, import_error
+from .models import dag_tag, dag_version, import_error
 from .models import serialized_dag as stored
 
 _SCHEDULE = ("timetable", "schedule_interval", "timezone", "end_date")
@@ -38,6 +38,19 @@ LIVES = (~listed.c.is_stale if AIRFLOW.has_renamed_columns else listed.c.is_acti
 
 def living(db: Connection) -> set[str]:
     return set(db.execute(select(listed.c.dag_id).where(LIVES)).scalars())
+
+
+def owners(db: Connection) -> dict[str, str]:
+    return {
+        row.dag_id: row.owners or "" for row in db.execute(select(listed.c.dag_id, listed.c.owners))
+    }
+
+
+def tags(db: Connection) -> dict[str, list[str]]:
+    found = defaultdict(list)
+    for row in db.execute(select(dag_tag)):
+        found[row.dag_id].append(row.name)
+    return found
 
 
 def stored_at(db: Connection, dag_ids: Iterable[str]) -> dict[str, datetime | None]:

@@ -51,7 +51,8 @@ RUN_COLUMNS = (
 )
 
 dag_run = _table("dagrun", "DagRun", RUN_COLUMNS)
-dag = _table("dag", "DagModel", "dag_id has_import_errors fileloc")
+dag = _table("dag", "DagModel", "dag_id has_import_errors fileloc owners")
+dag_tag = _table("dag", "DagTag", "dag_id name")
 import_error = _table("errors", "ParseImportError", "filename stacktrace")
 connection = _table("connection", "Connection", "password extra is_encrypted is_extra_encrypted")
 job = _table("job", "Job", "job_type state start_date latest_heartbeat", package="jobs")
