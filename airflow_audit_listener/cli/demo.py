@@ -1,3 +1,4 @@
+import shutil
 import signal
 import sqlite3
 import sys
@@ -11,7 +12,8 @@ from pathlib import Path
 from tempfile import TemporaryDirectory, mkdtemp
 from typing import Any
 
-from ..demo.sandbox import Sandbox, wait_until
+from ..demo import history
+from ..demo.sandbox import AIRFLOW, Sandbox, wait_until
 from . import output
 
 _DAGS = ("sales_etl", "regional_export")
@@ -38,7 +40,8 @@ def run(args: Namespace) -> int:
     with ExitStack() as stack:
         home = Path(stack.enter_context(TemporaryDirectory(prefix="demo")))
         collector, mailbox = stack.enter_context(Collector()), stack.enter_context(Mailbox())
-        airflow = stack.enter_context(Sandbox(home, Path(__file__).parents[1] / "demo" / "dags"))
+        shutil.copytree(Path(__file__).parents[1] / "demo" / "dags", home / "dags")
+        airflow = stack.enter_context(Sandbox(home, home / "dags"))
         airflow.env |= collector.env | mailbox.env | {"TMPDIR": str(home)}
         airflow.env["AIRFLOW__AUDIT__WATCH_GRACE"] = "20"  # so that it looks more often
         progress("Setting up a throwaway Airflow on SQLite")
@@ -72,7 +75,10 @@ def run(args: Namespace) -> int:
             print(f"  {mail.subject}\n    Saved as {saved}")
         print()
         if args.serve:
-            progress(f"Open {airflow.url} and choose Audit. Ctrl-C ends the demo.")
+            progress(f"Open {airflow.url} and choose Incidents, on Airflow 3.1 and later")
+            if AIRFLOW.has_plugin_pages:
+                history.make(airflow, progress)
+            progress(f"All is there at {airflow.url}. Ctrl-C ends the demo.")
             threading.Event().wait()
         progress("Cleaning up")
     return 0

@@ -24,7 +24,7 @@ from ..host.capabilities import Capabilities
 
 T = TypeVar("T")
 
-_AIRFLOW = Capabilities(version("apache-airflow"))
+AIRFLOW = Capabilities(version("apache-airflow"))
 _INHERITED = ("LANG", "LC_ALL", "LD_LIBRARY_PATH", "DYLD_LIBRARY_PATH", "TMPDIR", "USER")
 
 
@@ -74,13 +74,13 @@ class Sandbox:
             "core__dags_are_paused_at_creation": False,
             "core__parallelism": 4,
             "core__hostname_callable": f"{__name__}.loopback",
-            "core__fernet_key": key if _AIRFLOW.works_with_current_fernet else "",
+            "core__fernet_key": key if AIRFLOW.works_with_current_fernet else "",
             "logging__worker_log_server_port": free_port(),
             "scheduler__scheduler_idle_sleep_time": 0.5,
             "smtp__smtp_host": "127.0.0.1",
             "smtp__smtp_port": free_port(),
         }
-        if _AIRFLOW.has_api_server:
+        if AIRFLOW.has_api_server:
             options |= {
                 "api__base_url": self.url,
                 "api__workers": 1,
@@ -159,7 +159,7 @@ class Sandbox:
         self.start(name, "airflow", "scheduler", "--skip-serve-logs", **env)
 
     def start_api(self) -> None:
-        server = "api-server --host" if _AIRFLOW.has_api_server else "webserver -w 1 --hostname"
+        server = "api-server --host" if AIRFLOW.has_api_server else "webserver -w 1 --hostname"
         self.start("api", "airflow", *server.split(), "127.0.0.1", "--port", str(self.port))
 
     def wait_for_api(self) -> None:
