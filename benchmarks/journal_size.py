@@ -91,12 +91,11 @@ with engine().connect() as db:
 """
 
 
-def fill(site, size, dag=None, days=30):
+def fill(site, size, dag=None, days=30, tasks=19):
     site.prepare()
     site.audit("flush")
-    site.sql(
-        FILL, prefix="run_", dag=dag, days=days, runs=size // 40, tasks=19, mapped=0, first_index=-1
-    )
+    shape = {"runs": size // (2 * tasks + 2), "tasks": tasks, "mapped": int(tasks > 19)}
+    site.sql(FILL, prefix="run_", dag=dag, days=days, first_index=-1, **shape)
     site.sql(FILL_RUNS)
     site.sql("VACUUM ANALYZE")
 
@@ -153,8 +152,12 @@ def time_verify(site, case):
 
 
 def pages(new_site):
-    """On 100 DAGs, then with all the rows in one DAG, then with all of them in one day."""
-    shapes = {"100 DAGs": (None, 30), "one DAG": ("dag_1", 30), "one day": (None, 1)}
+    shapes = {
+        "100 DAGs": (None, 30),
+        "all in one day": (None, 1),
+        "all in one DAG": ("dag_1", 30),
+        "all in one task of 5,000 expansions": ("dag_1", 30, 4999),
+    }
     for size, shape in ((SIZES[0], "100 DAGs"), *((SIZES[1], shape) for shape in shapes)):
         with new_site(OTEL_SDK_DISABLED="true", AIRFLOW__AUDIT__SNOWFLAKE_CONN_ID="") as site:
             fill(site, size, *shapes[shape])

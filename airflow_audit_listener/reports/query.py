@@ -146,10 +146,7 @@ def _sources(db: Connection, name: str, scope: Scope) -> dict[str, Any]:
     if name == "running":  # however long ago it started
         recent = f"j.run_key IN (SELECT run_key FROM {run} WHERE is_open = TRUE)"
     of_attempts = f"{dags} AND {tasks} AND {recent}"
-    if scope.only_retries:
-        failed = f"SELECT j.seq FROM {event} AS j WHERE j.status = 'FAILED' AND {recent}"
-        retried = f"SELECT j.seq FROM {event} AS j WHERE j.try_number > 1 AND {recent}"
-        of_attempts = f"{dags} AND {tasks} AND j.seq IN ({failed} UNION {retried})"
+    of_attempts += " AND (j.status = 'FAILED' OR j.try_number > 1)" * scope.only_retries
     of_runs = f"{dags} AND j.task_id IS NULL AND j.phase <> 'CHANGE' AND {recent}"
     recent_runs = f"FROM {event} AS j WHERE {of_runs}"
 

@@ -1,6 +1,7 @@
 """The routes. Each needs Airflow's login, and reads only what that user may see."""
 
-from collections.abc import Iterator
+import asyncio
+from collections.abc import AsyncIterator, Iterator
 from pathlib import Path
 from typing import Annotated, Any
 
@@ -20,6 +21,7 @@ from .render import PERIODS, SILENCE_LENGTHS, page
 
 app = FastAPI(openapi_url=None, dependencies=[Depends(get_user)])
 
+_AT_ONCE = asyncio.Semaphore(3)  # tasks need this server's threads and connections too
 _SIGNED_OUT = "You are signed out of Airflow, or your session has expired."
 _NO_PAGE = "There is no page at this address."
 
@@ -29,7 +31,12 @@ def _viewer(user: Annotated[Any, Depends(get_user)]) -> Viewer:
     return Viewer(user)
 
 
-def _connection(request: Request) -> Iterator[Connection]:
+async def _turn() -> AsyncIterator[None]:
+    async with _AT_ONCE:
+        yield
+
+
+def _connection(request: Request, _: Annotated[None, Depends(_turn)]) -> Iterator[Connection]:
     if "\0" in request.url.path:  # PostgreSQL cannot be asked for it
         raise HTTPException(404, _NO_PAGE)
     with engine().connect() as db:

@@ -13,7 +13,6 @@ from ..host.runtime.web import Viewer
 from ..host.tables import dags
 from ..journal import records
 from ..journal.schema import event, incident
-from ..model.events import END
 from ..model.incidents import Incident
 from ..model.routes import Route, split_list
 from ..reports.query import Scope, reach, run_report
@@ -95,7 +94,7 @@ def _failures(db: Connection, scope: Scope) -> list[dict[str, Any]]:
 
 def _flaky(db: Connection, scope: Scope) -> list[dict[str, Any]]:
     passes = select(func.count()).select_from(event).where(event.c.event_time >= scope.since)
-    passes = passes.filter_by(status="SUCCESS", phase=END, actor=None)
+    passes = passes.filter_by(status="SUCCESS")  # with marks, so that the index alone can answer
     return [
         row | {"passes": db.scalar(passes.filter_by(dag_id=row["dag_id"], task_id=row["task_id"]))}
         for row in _rows(db, "flaky", replace(scope, only_retries=True))

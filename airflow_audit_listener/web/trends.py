@@ -9,16 +9,18 @@ from sqlalchemy import case, func, select
 from sqlalchemy.engine import Connection
 
 from ..journal.schema import event, load
-from ..model.events import START, now
+from ..model.events import now
 from ..plumbing.batching import grouped
 from ..reports.query import Scope, reach, run_report
 from .paging import Paged
 
 _TASKS_PER_PAGE = 10
-_EVENTS_READ = 40_000
+_EVENTS_READ = 30_000
 _LOADS_JUDGED = 1000
 _SLOTS = 100  # on the time axis; each draws one point
 _VERSIONS = 20
+_RUNS_AT_ONCE = 100
+_RUN_STARTS = {"task_id": None, "map_index": None, "status": "RUNNING"}  # as the index has them
 
 
 class Point(NamedTuple):
@@ -57,7 +59,12 @@ def read(db: Connection, dag_id: str, period_start: datetime, page: int) -> dict
     scope = Scope(since=since, dags=[dag_id], tasks=tasks.shown)
     successes = grouped(run_report(db, "durations", scope)[1], lambda row: row["task_id"])
     failures = grouped(_failures(db, *shown, event.c.event_time >= since), lambda row: row.task_id)
-    ranges = _ranges(db, scope)
+    ranges, begun_earlier = _ranges(db, scope), _begun_before(db, dag_id, since)
+
+    def has_all_its_rows(row: dict[str, Any]) -> bool:
+        lacks_expansions = row["map_index"] >= 0 and row["run_id"] in begun_earlier
+        return row["total_rows"] is not None and not lacks_expansions
+
     times = [row["ended_at"] for rows in successes.values() for row in rows]
     times += [row.at for rows in failures.values() for row in rows]
     first, last = min(times, default=now()), max(times, default=now())
@@ -72,7 +79,7 @@ def read(db: Connection, dag_id: str, period_start: datetime, page: int) -> dict
             any(row["map_index"] >= 0 for row in successes[task]),
             successes[task][-1]["usual_sec"] if successes[task] else None,
             series(map(_duration, successes[task])),
-            series(_load(row, ranges) for row in successes[task] if row["total_rows"] is not None),
+            series(_load(row, ranges) for row in successes[task] if has_all_its_rows(row)),
             series(Point(r.at, r.run_id, r.tries, is_odd=bool(r.is_final)) for r in failures[task]),
         )
         for task in tasks.shown
@@ -91,6 +98,12 @@ def _tasks(db: Connection, of_dag: Any, since: datetime) -> list[str]:
     return sorted(
         filter(None, db.execute(select(event.c.task_id).where(*ran).distinct()).scalars())
     )
+
+
+def _begun_before(db: Connection, dag_id: str, since: datetime) -> set[str]:
+    starts = select(event.c.run_id).filter_by(dag_id=dag_id, **_RUN_STARTS)
+    latest = starts.where(event.c.event_time < since).order_by(event.c.event_time.desc())
+    return set(db.execute(latest.limit(_RUNS_AT_ONCE)).scalars())
 
 
 def _failures(db: Connection, *where: Any) -> Sequence[Any]:
@@ -146,6 +159,6 @@ def _versions(db: Connection, dag_id: str, first: datetime, last: datetime) -> S
     """When each version or commit first ran. A clear can bring an old one back."""
     at = func.min(event.c.event_time).label("at")
     code = (event.c.dag_version, event.c.bundle_version)
-    query = select(*code, at).filter_by(dag_id=dag_id, task_id=None, map_index=None, phase=START)
+    query = select(*code, at).filter_by(dag_id=dag_id, **_RUN_STARTS)
     found = db.execute(query.where(event.c.dag_version.is_not(None)).group_by(*code).order_by(at))
     return [row for row in found.all()[1:] if first <= row.at <= last][-_VERSIONS:]

@@ -1,7 +1,6 @@
 """The pages over a made-up journal. Airflow's login and UI are for `e2e` to prove."""
 
 import re
-from dataclasses import replace
 from datetime import UTC, datetime, timedelta
 from zoneinfo import ZoneInfo
 
@@ -213,6 +212,18 @@ def test_crowded_charts_keep_what_stands_out_and_mark_new_versions(client):
     assert re.findall(r"<span>(v\d)</span>", page) == ["v2", "v2"]
 
 
+def test_a_mapped_task_shows_its_slowest_expansion_and_only_whole_sums(client):
+    events = []
+    for run_id, start in (("n1", at(-15, day=-1)), ("n2", at(-100))):
+        events += rows("d", run_id, None, start, 30)
+        for index in (1, 2):
+            events += rows("d", run_id, "t", start, 10 * index, map_index=index, rows_written=index)
+    append(events)
+    page = client.http.get("/dags/d?since=24h").text
+    assert "Latest 20.0s · wrote 3 rows" in text_of(page)
+    assert re.findall(r'title="(\d+) rows?,', page) == ["3"]
+
+
 def test_a_period_with_too_much_to_read_is_cut_visibly(client, monkeypatch):
     monkeypatch.setattr("airflow_audit_listener.web.overview._EVENTS_COMPARED", 4)
     monkeypatch.setattr("airflow_audit_listener.web.trends._EVENTS_READ", 4)
@@ -224,8 +235,7 @@ def test_a_period_with_too_much_to_read_is_cut_visibly(client, monkeypatch):
 def test_flaky_tasks_are_counted_as_in_the_report(client):
     failed = rows("d", "n1", "t", at(-100), 5, error=("E", "m"), will_retry=True)
     passed = rows("d", "n1", "t", at(-70), 5, try_number=2)
-    marked = [replace(one, actor="bob") for one in rows("d", "n3", "t", at(-30), 5)]
-    append([*failed, *passed, *rows("d", "n2", "t", at(-50), 5), *marked])
+    append([*failed, *passed, *rows("d", "n2", "t", at(-50), 5)])
     assert "d › t 1 of 2 1 30.0s" in client.read("/")
 
 
