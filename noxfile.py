@@ -10,6 +10,7 @@ nox.options.default_venv_backend = "uv|virtualenv"
 LATEST = "3.4"
 MINORS = ["2.11", "3.0", "3.1", "3.2", "3.3", LATEST]
 DBT = ("dbt-core==1.10.*", "dbt-duckdb")
+FAB = "apache-airflow-providers-fab"  # for the pages
 SMOKE = "main_job or demo_shows"
 OLDEST_OPENTELEMETRY = "1.27.0"
 ENV = {"SNOWFLAKE_DISABLE_PLATFORM_DETECTION": "true", "UV_COMPILE_BYTECODE": "1"}
@@ -23,8 +24,7 @@ PINS = {
 
 def beside(airflow):
     git = ["apache-airflow-providers-git"] * (airflow != "2.11")
-    fab = ["apache-airflow-providers-fab"] * (airflow not in ("2.11", "3.0"))
-    return [".[test]", f"apache-airflow=={airflow}.*", *git, *fab, *PINS.get(airflow, ())]
+    return [".[test]", f"apache-airflow=={airflow}.*", *git, *PINS.get(airflow, ())]
 
 
 def install(session, *packages, airflow=LATEST):
@@ -72,7 +72,7 @@ def smoke(session):
 @nox.session
 def stories(session):
     """The other end-to-end stories, and the tests of what is stored, on PostgreSQL."""
-    install(session)
+    install(session, FAB)
     stored = "test_journal or test_formats or test_reports or test_volumes"
     chosen = f"{stored} or not (unit or breadth or {SMOKE})"
     pytest(session, "--database=postgres", "-k", chosen)
@@ -89,7 +89,7 @@ def breadth(session):
 @nox.parametrize("airflow", MINORS, ids=MINORS)
 def matrix(session, airflow):
     """The suite on one Airflow minor and PostgreSQL. Takes pytest's options, such as --database."""
-    install(session, airflow=airflow)
+    install(session, *[FAB] * (airflow not in ("2.11", "3.0")), airflow=airflow)
     older = () if airflow == LATEST else ("-k", "not one_version")
     pytest(session, "--database=postgres", *older)
     if airflow == MINORS[0] and not session.posargs:  # only there can a run get its old ids back

@@ -220,7 +220,7 @@ def test_a_mapped_task_shows_its_slowest_expansion_and_only_whole_sums(client):
             events += rows("d", run_id, "t", start, 10 * index, map_index=index, rows_written=index)
     append(events)
     page = client.http.get("/dags/d?since=24h").text
-    assert "Latest 20.0s · wrote 3 rows" in text_of(page)
+    assert "Latest 20.0s, usually 15.0s · wrote 3 rows" in text_of(page)
     assert re.findall(r'title="(\d+) rows?,', page) == ["3"]
 
 
