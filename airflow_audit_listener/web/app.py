@@ -181,11 +181,10 @@ def in_a_sentence(request: Request, error: Exception) -> Response:
     match error:
         case Refusal(status_code=401 | 403):
             status, said = 401, _SIGNED_OUT
-        case Refusal():  # the router's own have no sentence
-            status, said = (
-                error.status_code,
-                error.detail if isinstance(error, HTTPException) else _NO_PAGE,
-            )
+        case HTTPException():
+            status, said = error.status_code, error.detail
+        case Refusal():  # the router's own
+            status, said = error.status_code, _NO_PAGE
         case RequestValidationError():
             status, said = 400, f"This request has a bad value for {error.errors()[0]['loc'][-1]}."
         case Denied():

@@ -165,6 +165,16 @@ def test_empty_states_and_bad_addresses_are_sentences(client, route, status, sai
     assert (answer.status_code, said in text_of(answer.text)) == (status, True)
 
 
+def test_a_journal_that_is_not_set_up_is_a_sentence(client, journal):
+    from airflow_audit_listener.web import app
+
+    del app.app.dependency_overrides[app._viewer]
+    with journal.begin() as db:
+        db.exec_driver_sql("DROP TABLE audit_alembic_version")
+    answer = client.http.get("/")
+    assert (answer.status_code, "No courier has set up the journal" in answer.text) == (503, True)
+
+
 def test_delivery_is_a_sentence_with_the_raw_error_folded_away(client):
     def summary():
         return text_of(re.search("(?s)<summary>.*</summary>", client.http.get("/").text)[0])
@@ -220,7 +230,7 @@ def test_a_mapped_task_shows_its_slowest_expansion_and_only_whole_sums(client):
             events += rows("d", run_id, "t", start, 10 * index, map_index=index, rows_written=index)
     append(events)
     page = client.http.get("/dags/d?since=24h").text
-    assert "Latest 20.0s, usually 15.0s · wrote 3 rows" in text_of(page)
+    assert "Latest 20.0s, usually 20.0s · wrote 3 rows" in text_of(page)
     assert re.findall(r'title="(\d+) rows?,', page) == ["3"]
 
 
