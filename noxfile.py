@@ -74,8 +74,8 @@ def stories(session):
     """The other end-to-end stories, and the tests of what is stored, on PostgreSQL."""
     install(session, FAB)
     stored = "test_journal or test_formats or test_reports or test_volumes"
-    chosen = f"{stored} or not (unit or breadth or {SMOKE})"
-    pytest(session, "--database=postgres", "-k", chosen)
+    pytest(session, "tests/unit", "--database=postgres", "--numprocesses=2", "-k", stored)
+    pytest(session, "--database=postgres", "-k", f"not (unit or breadth or {SMOKE})")
 
 
 @nox.session
