@@ -12,8 +12,10 @@ from pathlib import Path
 from tempfile import TemporaryDirectory, mkdtemp
 from typing import Any
 
+import psutil
+
 from ..demo import history
-from ..demo.sandbox import AIRFLOW, Sandbox, wait_until
+from ..demo.sandbox import AIRFLOW, Sandbox, kill_tree, wait_until
 from . import output
 
 _DAGS = ("sales_etl", "regional_export")
@@ -39,6 +41,7 @@ def run(args: Namespace) -> int:
         signal.signal(number, _interrupt)
     with ExitStack() as stack:
         home = Path(stack.enter_context(TemporaryDirectory(prefix="demo")))
+        stack.callback(_end_children)
         collector, mailbox = stack.enter_context(Collector()), stack.enter_context(Mailbox())
         shutil.copytree(Path(__file__).parents[1] / "demo" / "dags", home / "dags")
         airflow = stack.enter_context(Sandbox(home, home / "dags"))
@@ -87,6 +90,12 @@ def run(args: Namespace) -> int:
 def _interrupt(*_: object) -> None:
     signal.signal(signal.SIGINT, signal.SIG_IGN)  # a second Ctrl-C must not cut the clean-up short
     raise KeyboardInterrupt
+
+
+def _end_children() -> None:
+    """A Ctrl-C that comes while one is being started leaves it with no owner."""
+    for child in psutil.Process().children():
+        kill_tree(child.pid)
 
 
 def _print_traces(spans: list[Any]) -> None:
