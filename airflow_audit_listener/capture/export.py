@@ -23,6 +23,7 @@ from ..model.notes import MAX_TRACEBACK
 from ..plumbing.guard import guarded
 from ..telemetry import otlp
 from ..telemetry.exporter import Exporter
+from .spool import Spool
 from .values import Reader
 
 log = logging.getLogger(__name__)
@@ -41,17 +42,14 @@ class Exports(SpanProcessor):
         self._pid = os.getpid()
         self._failures = 0
         self._reader: Any = None
-        self._forget_spans()
+        self._spans: deque[ReadableSpan] = deque(maxlen=_KEPT_SPANS)
+        self._sending = threading.Lock()
+        self._sent_at = time.monotonic()
+        self._spool = Spool()
         # The run's sampling decision comes down from the attempt's span.
         provider = TracerProvider(DEFAULT_ON, self._resource, shutdown_on_exit=False)
         provider.add_span_processor(self)
         self.tracer: Callable[..., trace.Tracer] = functools.cache(provider.get_tracer)
-        os.register_at_fork(after_in_child=self._forget_spans)
-
-    def _forget_spans(self) -> None:
-        self._spans: deque[ReadableSpan] = deque(maxlen=_KEPT_SPANS)
-        self._sending = threading.Lock()
-        self._sent_at = time.monotonic()
 
     def meter(self, name: str, version: str | None) -> metrics.Meter:
         return self._meter_provider.get_meter(name, version)
@@ -68,17 +66,19 @@ class Exports(SpanProcessor):
 
     @guarded
     def on_end(self, span: ReadableSpan) -> None:
+        if os.getpid() != self._pid:
+            self._spool.add(Exporter("traces").encode([_redacted(span)]).SerializeToString())
+            return
         self._spans.append(span)
-        due = (
-            len(self._spans) >= _BATCH_SPANS
-            or time.monotonic() - self._sent_at > _BATCH_SECONDS
-            or os.getpid() != self._pid  # a forked child gets no end hook
-        )
+        due = len(self._spans) >= _BATCH_SPANS or time.monotonic() - self._sent_at > _BATCH_SECONDS
         if due and not self._failures:  # after a failure, the last chance is kept for the end
             self._send_spans()
 
     def finish(self) -> None:
+        if os.getpid() != self._pid:  # a child that has run on past the task's code
+            return
         self._send_spans()
+        self._send_childrens_spans()
         # Collecting calls the callbacks of the task's observable instruments.
         if self._reader and (data := Reader().call(self._reader.get_metrics_data, None)):
             (own,) = data.resource_metrics
@@ -98,11 +98,26 @@ class Exports(SpanProcessor):
                     break
             self._sent_at = time.monotonic()
 
+    def _send_childrens_spans(self) -> None:
+        joined = bytearray()  # protobuf reads messages that are joined as one
+        for encoded in self._spool.close():
+            joined += encoded
+            if len(joined) >= _BATCH_BYTES:
+                self._send("traces", bytes(joined))
+                joined.clear()
+        if joined:
+            self._send("traces", bytes(joined))
+
     def _send(self, signal: str, batch: object) -> bool:
         if self._failures >= _FAILURES:
             return False
         try:
-            Exporter(signal).export(batch, _EXPORT_SECONDS)
+            exporter = Exporter(signal)
+            is_encoded = isinstance(batch, bytes)
+            request = (
+                exporter.encode([]).FromString(batch) if is_encoded else exporter.encode(batch)
+            )
+            exporter.send(request, _EXPORT_SECONDS)
         except Exception as error:
             self._failures += 1
             log.warning("The task's own %s were not exported: %s", signal, describe(error))

@@ -61,15 +61,18 @@ class Exporter:
         self._gzip = otlp.choice(signal, "COMPRESSION", "none", "gzip") == "gzip"
         self._headers = dict(parse_env_headers(self._setting("HEADERS"), liberal=True))
         encoder, client = _SIGNALS[signal][:2], _SIGNALS[signal][2:]
-        self._encode = _load("common", *encoder)
+        self.encode = _load("common", *encoder)
         # Imported now, so that it does not count against the deadline of an export.
         self._client = _load("grpc", *client) if self._is_grpc else import_module("requests").post
         self.timeout = otlp.timeout(signal)
         self.description = f"{'grpc' if self._is_grpc else 'http'} to {self._setting('ENDPOINT')}"
 
     def export(self, batch: Any, deadline: float | None = None) -> None:
+        self.send(self.encode(batch), deadline)
+
+    def send(self, request: Any, deadline: float | None = None) -> None:
         send = self._by_grpc if self._is_grpc else self._by_http
-        call = partial(send, self._encode(batch), deadline or self.timeout)
+        call = partial(send, request, deadline or self.timeout)
         answer = within(deadline or self.timeout + 2, call)
         if answer.partial_success.ByteSize():  # OTLP forbids sending any of it again
             said = " ".join(str(answer.partial_success).split())
