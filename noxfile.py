@@ -57,9 +57,9 @@ def types(session):
 
 @nox.session
 def unit(session):
-    """Unit tests, with their coverage. No Airflow is started."""
+    """Unit tests. No Airflow is started. Add `-- --cov` for coverage, which takes longer."""
     install(session)
-    pytest(session, "tests/unit", "--numprocesses=2", "--dist=worksteal", "--cov")
+    pytest(session, "tests/unit", "--numprocesses=2", "--dist=worksteal")
 
 
 @nox.session
