@@ -1,6 +1,6 @@
 """Starts and ends silences, for the command and the page."""
 
-from dataclasses import asdict, replace
+from dataclasses import replace
 from typing import Any
 
 from sqlalchemy import func, select
@@ -22,9 +22,8 @@ def in_force(db: Connection) -> list[Silence]:
 def start(one: Silence) -> int:
     """Returns its number."""
     one = replace(one, reason=redact(one.reason, LONGEST_TEXT), created_by=one.created_by[:250])
-    values = {name: value for name, value in asdict(one).items() if name != "id"}
     with lease.writing(None) as db:
-        db.execute(silence.insert().values(values))
+        records.save(db, [one])
         return int(db.execute(select(func.max(silence.c.id))).scalar_one())
 
 

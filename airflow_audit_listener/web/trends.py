@@ -35,8 +35,11 @@ class Point(NamedTuple):
 @dataclass
 class Series:
     drawn: list[Point]
-    latest: Point
     odd: list[Point]
+
+    @property
+    def latest(self) -> Point:
+        return self.drawn[-1]
 
 
 @dataclass
@@ -152,7 +155,7 @@ def _thinned(points: list[Point], slot_of: Callable[[datetime], int]) -> Series 
     slots = grouped(points[:-1], lambda point: slot_of(point.at)).values()
     kept = [max(some, key=lambda point: (point.is_odd, point.value)) for some in slots]
     drawn = [*kept, points[-1]] if len(points) > _SLOTS else points
-    return Series(drawn, points[-1], [point for point in points if point.is_odd])
+    return Series(drawn, [point for point in points if point.is_odd])
 
 
 def _versions(db: Connection, dag_id: str, first: datetime, last: datetime) -> Sequence[Any]:
