@@ -5,7 +5,7 @@ from typing import Any
 from . import __version__
 from .model.settings import OPTIONS
 
-_SINCE_0_2 = ("routes", "repeat_interval", "watch", "watch_grace")
+_SINCE_0_2 = ("snowflake_ingest", "routes", "repeat_interval", "watch", "watch_grace")
 
 
 def _as_typed(default: object) -> str | None:

@@ -32,6 +32,11 @@ class _Forgotten(Exception):
     pass
 
 
+def _error_of(state: RetryCallState) -> BaseException:
+    assert state.outcome
+    return state.outcome.exception() or Exception()
+
+
 class Delivery:
     def __init__(
         self, name: str, settings: Settings, term: lease.Term, wake_others: Callable[[], None]
@@ -80,15 +85,13 @@ class Delivery:
         )
 
     def _back_off(self, state: RetryCallState) -> float:
-        if isinstance(error := state.outcome and state.outcome.exception(), Busy):
+        if isinstance(error := _error_of(state), Busy):
             return error.seconds
-        longest = self._sink.longest_back_off if self._sink else _LONGEST_NAP
+        longest = self._sink.back_off_limit(error) if self._sink else _LONGEST_NAP
         return wait_random_exponential(min=1, max=longest)(state)
 
     def _record_failure(self, state: RetryCallState) -> None:
-        assert state.outcome
-        error = state.outcome.exception() or Exception()
-        reason = describe(error)
+        reason = describe(error := _error_of(state))
         if reason != self._logged_reason:
             log.warning("Audit sink %s failed, and is tried again. %s", self._name, reason)
             self._logged_reason = reason
@@ -139,10 +142,14 @@ class Delivery:
         while not self._stopped:
             with engine().connect() as db:
                 replayed = cursors.to_replay(db, self._name, sink.page_size)
-                page = replayed or cursors.after(db, acked, head, sink.page_size)
+                page = replayed or (
+                    cursors.after(db, acked, sink.page_size) if acked < head else []
+                )
             if not page:
                 break
             receipt = self._replay(sink, page) if replayed else self._deliver(sink, page)
+            if not (page := page[: receipt.settled]):
+                continue
             refused = {e.seq: receipt.refused[e.seq] for e in page if e.seq in receipt.refused}
             for seq, reason in refused.items():
                 if reason != cursors.NO_TABLE:

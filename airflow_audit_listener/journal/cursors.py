@@ -5,7 +5,7 @@ from typing import Any
 from sqlalchemy import delete, insert, select, update
 from sqlalchemy.engine import Connection
 
-from ..model.events import Event
+from ..model.events import Event, now
 from ..model.notices import DEFERRED, DROPPED, PAUSED, REFUSED, TO_CONNECTION, UNSETTLED
 from . import events
 from .schema import event, incident, item, seal, set_aside, sink, thread
@@ -55,10 +55,17 @@ def note_failure(db: Connection, name: str, reason: str, *, unwanted: bool | Non
     change(db, name, last_error=reason, failures=failures, flush_requested=False, **known)
 
 
+def note_owed(db: Connection, name: str, statements: list[str]) -> None:
+    owed, before = "\n".join(statements) or None, read_all(db)[name].owed
+    change(db, name, owed=owed)
+    if before and before != owed:  # rows that were on their way lack the new columns
+        change(db, name, doubted_until=now())
+
+
 def offer_again(db: Connection, archive: str) -> None:
-    change(db, archive, acked_seq=0)
-    for table in (incident, seal):
-        db.execute(update(table).values(is_archived=False))
+    change(db, archive, acked_seq=0, doubted_until=now())
+    db.execute(update(incident).values(is_archived=False, archived_as=None))
+    db.execute(update(seal).values(is_archived=False))
 
 
 def release_waiting(db: Connection) -> None:
@@ -78,12 +85,12 @@ def asked_to_flush(db: Connection) -> list[str]:
     return [name for name, row in read_all(db).items() if row.flush_requested]
 
 
-def after(db: Connection, seq: int, until: int, limit: int) -> list[Event]:
-    return events.read_all(db, event.c.seq > seq, event.c.seq <= until, limit=limit)
+def after(db: Connection, seq: int, limit: int) -> list[Event]:
+    return events.read_all(db, event.c.seq > seq, limit=limit)
 
 
 def newest(db: Connection, after_seq: int, limit: int) -> list[Event]:
-    return after(db, max(after_seq, (head := events.head(db)) - limit), head, limit)
+    return after(db, max(after_seq, events.head(db) - limit), limit)
 
 
 def to_replay(db: Connection, name: str, limit: int) -> list[Event]:

@@ -53,7 +53,8 @@ def save(db: Connection, records: Sequence[R]) -> None:
         table = _TABLES[type(page[0])]
         known = table.c.id.in_([one.id for one in page if one.id])
         stored = set(db.execute(select(table.c.id).where(known)).scalars())
-        names = [name for name in table.c.keys() if name != "id"]  # noqa: SIM118
+        # The archive may have set `archived_as` since the record was read.
+        names = [column.name for column in table.c if column.name not in ("id", "archived_as")]
         rows = [(one.id, {name: getattr(one, name) for name in names}) for one in page]
         for statement, values in (
             (insert(table), [row for key, row in rows if not key]),

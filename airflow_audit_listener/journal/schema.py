@@ -14,6 +14,7 @@ from ..model.incidents import Incident, Silence
 from ..model.notices import Item, Thread
 from ..model.seals import Seal
 from ..model.stored import Context, Details, Digits
+from ..model.streams import Stream
 from ..model.watched import Watched
 
 metadata = MetaData(schema=SCHEMA)
@@ -103,6 +104,7 @@ sink = Table(
     Column("unwanted", Boolean),
     Column("not_before", UtcDateTime),  # as its destination has asked
     Column("owed", Text),  # statements that someone with more rights has to run, one a line
+    Column("doubted_until", UtcDateTime),  # an archive may already have any row up to this time
 )
 
 set_aside = Table(
@@ -121,6 +123,8 @@ silence = _table_of("audit_silence", Silence)
 watched = _table_of("audit_dag", Watched)
 thing = _table_of("audit_thing", Thing)
 seal = _table_of("audit_seal", Seal)
+stream = _table_of("audit_stream", Stream)
+stream.append_column(Column("taken", JSON))  # large, and seldom read
 
 # The rows that attempts wrote. The volume rule looks further back than events are kept.
 COPIED_TO_LOAD = [

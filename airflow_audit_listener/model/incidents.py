@@ -48,6 +48,7 @@ class Incident:
     steady_sec: float = 0  # if it keeps coming back: how long a recovery must hold to be told
     is_latest: bool = True  # of its topic
     is_archived: bool = False  # as it now stands
+    archived_as: str | None = None  # the id of its latest row
 
     @property
     def event_time(self) -> datetime:

@@ -99,10 +99,13 @@ def _kinds(text: str) -> tuple[str, ...]:
     return tuple(kind for kind in WATCHED if kind in named)
 
 
-def _trace_parent(text: str) -> str:
-    if text.lower() not in ("upstream", "run"):
-        raise ValueError("upstream or run")
-    return text.lower()
+def _one_of(*choices: str) -> Callable[[str], str]:
+    def parse(text: str) -> str:
+        if text.lower() not in choices:
+            raise ValueError(" or ".join(choices))
+        return text.lower()
+
+    return parse
 
 
 def _option(
@@ -149,8 +152,14 @@ class Settings:
         "Runs go to pipeline_run_log in the same schema.",
         _NO_ROWS,
     )
+    snowflake_ingest: str = _option(
+        "merge",
+        _one_of("merge", "streaming"),
+        "merge, or streaming: rows within seconds, with no warehouse. That needs a key pair.",
+        _NO_ROWS,
+    )
     snowflake_flush_interval: int = _option(
-        900, _count, "Seconds between flushes to Snowflake. This sets the bill.", _NO_ROWS
+        900, _count, "Seconds between flushes by merge. This sets the bill.", _NO_ROWS
     )
     email_to: tuple[str, ...] = _option(
         (),
@@ -194,7 +203,7 @@ class Settings:
     )
     trace_parent: str = _option(
         "upstream",
-        _trace_parent,
+        _one_of("upstream", "run"),
         "upstream, or run for a flat trace.",
         "Spans wait in the journal until it is mended.",
     )

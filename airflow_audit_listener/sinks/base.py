@@ -36,6 +36,7 @@ class Receipt(NamedTuple):
     refused: Mapping[int, str] = {}  # reasons, by `seq`
     again_in: float = math.inf  # seconds until more falls due
     landed: Mapping[int, Event] = {}  # in an archive: those that are now rows, as they are there
+    settled: int | None = None  # how many events it is for; any later ones are offered again
 
     def __or__(self, other: "Receipt") -> "Receipt":
         return Receipt(self.sent or other.sent, {**self.refused, **other.refused})
@@ -50,7 +51,6 @@ class Sink(ABC):
     carries_mail = False  # Airflow's own mail is muted only while it moves
     page_size = 1000
     flush_interval: float = 0
-    longest_back_off: float = 30
 
     def __init__(self, settings: Settings, term: Term | None = None) -> None:
         """Raise `Paused` for a bad setting."""
@@ -64,6 +64,9 @@ class Sink(ABC):
     def register(cls, db: Connection) -> None:
         start = cursors.NO_EVENTS if not cls.reads_events else 0 if cls.is_archive else None
         cursors.register(db, cls.name, start)
+
+    def back_off_limit(self, error: BaseException) -> float:
+        return 30
 
     def deliver(self, events: Sequence[Event]) -> Receipt:
         """Take these events, within a deadline. They may have been offered before."""

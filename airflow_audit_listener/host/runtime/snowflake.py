@@ -2,20 +2,26 @@
 
 import os
 from typing import Any
+from urllib.parse import quote
 
 TIMEOUT = 60
 # An account or a user may have other defaults, under which our times would be misread.
 _PINNED = {"TIMEZONE": "UTC", "TIMESTAMP_INPUT_FORMAT": "AUTO"}
 
 
+def _params(conn_id: str) -> dict[str, Any]:
+    from airflow.providers.snowflake.hooks.snowflake import SnowflakeHook
+
+    params = SnowflakeHook(snowflake_conn_id=conn_id)._get_conn_params
+    return dict(params() if callable(params) else params)  # a property in older providers
+
+
 def connect(conn_id: str) -> Any:
     # Otherwise each process's first login probes cloud metadata addresses, for up to 10 s.
     os.environ.setdefault("SNOWFLAKE_DISABLE_PLATFORM_DETECTION", "true")
     import snowflake.connector
-    from airflow.providers.snowflake.hooks.snowflake import SnowflakeHook
 
-    params = SnowflakeHook(snowflake_conn_id=conn_id)._get_conn_params
-    params = dict(params() if callable(params) else params)  # a property in older providers
+    params = _params(conn_id)
     session = {k.upper(): v for k, v in (params.get("session_parameters") or {}).items()}
     params.update(
         session_parameters={"QUERY_TAG": "airflow-audit-listener", **session, **_PINNED},
@@ -26,3 +32,30 @@ def connect(conn_id: str) -> Any:
         socket_timeout=TIMEOUT,
     )
     return snowflake.connector.connect(**params)
+
+
+def signed_token(conn_id: str) -> str:
+    """For the REST API."""
+    from airflow.providers.snowflake.utils.sql_api_generate_jwt import JWTGenerator
+    from cryptography.hazmat.primitives.serialization import load_der_private_key
+
+    params = _params(conn_id)
+    method = str(params.get("authenticator") or "snowflake").lower()
+    if not params.get("private_key") or method == "oauth":
+        raise PermissionError(
+            f"streaming needs a key pair, and connection {conn_id} logs in by "
+            f"{'password' if method == 'snowflake' else method}. Give it a private_key_file or "
+            "private_key_content, or set [audit] snowflake_ingest to merge."
+        )
+    key = load_der_private_key(params["private_key"], None)
+    return str(JWTGenerator(params["account"], params["user"], key).get_token())
+
+
+def proxies(conn_id: str) -> dict[str, str]:
+    """The connection's own proxy, as Requests takes it."""
+    params = _params(conn_id)
+    if not (host := params.get("proxy_host")):
+        return {}
+    login = (quote(params.get(name) or "", safe="") for name in ("proxy_user", "proxy_password"))
+    prefix = f"{':'.join(login)}@" if params.get("proxy_user") else ""
+    return {"https": f"http://{prefix}{host.split('://')[-1]}:{params.get('proxy_port', 80)}"}

@@ -1,1 +1,3 @@
 """Rows in Snowflake."""
+
+NAME = "snowflake"  # of the sink

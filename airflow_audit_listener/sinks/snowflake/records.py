@@ -2,35 +2,43 @@
 
 from collections.abc import Sequence
 
+from sqlalchemy import bindparam
 from sqlalchemy.engine import Connection
 
 from ...journal import records, schema, seals
 from ...model import ids
 from ...model.incidents import Incident
 from ...model.seals import Row, Seal
+from ...plumbing.batching import grouped
 
 TABLES = ("incidents", "seals")
 _OF_INCIDENT = "deployment dag_id kind cause example event_time opened_at resolved_at runs"
 
 
-def unarchived(db: Connection, table: str, limit: int) -> list[Row]:
+def unarchived(db: Connection, table: str) -> tuple[list[Row], list[Row]]:
+    """The rows to send, and those of incidents that have changed in nothing that a row shows."""
     if table == "seals":
-        due = records.read(db, Seal, ~schema.seal.c.is_archived, seals.IS_CLOSED, limit=limit)
-        return list(map(row_of_seal, due))
-    changed = records.read(db, Incident, ~schema.incident.c.is_archived, limit=limit)
-    return list(map(_row_of_incident, changed))
+        due = records.read(db, Seal, ~schema.seal.c.is_archived, seals.IS_CLOSED)
+        return list(map(row_of_seal, due)), []
+    changed = records.read(db, Incident, ~schema.incident.c.is_archived)
+    there = {incident.archived_as for incident in changed}
+    rows = grouped(map(_row_of_incident, changed), lambda row: row["audit_id"] in there)
+    return rows[False], rows[True]
 
 
 def mark_archived(db: Connection, table: str, sent: Sequence[Row]) -> None:
     if table == "seals":
-        numbers = [row["seal_number"] for row in sent]
-        same = schema.seal.update().where(schema.seal.c.id.in_(numbers))
+        marks = [{"key": row["seal_number"], "is_archived": True} for row in sent]
     else:  # unless it has changed in the meantime
-        states = {row["audit_id"] for row in sent}
-        stored = records.among(db, Incident, "id", (row["incident_id"] for row in sent))
-        unchanged = [one.id for one in stored if _row_of_incident(one)["audit_id"] in states]
-        same = schema.incident.update().where(schema.incident.c.id.in_(unchanged))
-    db.execute(same.values(is_archived=True))
+        states = {row["incident_id"]: row["audit_id"] for row in sent}
+        marks = [
+            {"key": one.id, "archived_as": states[one.id]}
+            | {"is_archived": _row_of_incident(one)["audit_id"] == states[one.id]}
+            for one in records.among(db, Incident, "id", states)
+        ]
+    stored = schema.seal if table == "seals" else schema.incident
+    if marks:
+        db.execute(stored.update().where(stored.c.id == bindparam("key")), marks)
 
 
 def row_of_seal(seal: Seal) -> Row:

@@ -21,13 +21,13 @@ class Session:
     queue_seconds = 1800  # that a statement may wait for a shared warehouse
 
     def __init__(self, conn_id: str, warehouse: Warehouse) -> None:
-        self._conn_id, self._warehouse = conn_id, warehouse
+        self.conn_id, self._warehouse = conn_id, warehouse
         self.connection: Any = None
 
     def execute(self, statement: str, *values: str) -> list[Any]:
         """Those of our statements that have values are the ones that need a warehouse."""
         if self.connection is None:
-            self.connection = within(self.deadline, lambda: snowflake.connect(self._conn_id))
+            self.connection = within(self.deadline, lambda: snowflake.connect(self.conn_id))
         queued = self.queue_seconds if values else 0
         # With no timeout of its own, a statement is cancelled after `network_timeout`.
         cursor, timeout = self.connection.cursor(), snowflake.TIMEOUT + queued

@@ -69,6 +69,11 @@ class StoredTable:
         query = f"SELECT deployment, {', '.join(times)} FROM {self.table.name}"
         return self.session.execute(f"{query} WHERE deployment <> ? GROUP BY deployment", "")
 
+    def ids_loaded(self, since: datetime, limit: int) -> list[str]:
+        query = f"SELECT audit_id FROM {self.table.name} WHERE loaded_at >= CAST(? AS TIMESTAMP_TZ)"
+        found = self.session.execute(f"{query} ORDER BY loaded_at LIMIT {limit}", since.isoformat())
+        return [audit_id for (audit_id,) in found]
+
     def look_up(self, audit_ids: Iterable[str], since: datetime | None = None) -> Copies:
         wanted = json.dumps(list(audit_ids))
         if since:
@@ -88,6 +93,10 @@ class StoredTable:
         lacking = {name: None for name in given if name not in stored.row}  # it was added since
         fitted = replace(fitted, digits=(fitted.digits or {}) | lacking or None)
         return fitted if plain(row_of(fitted)) == stored.row else None
+
+
+def as_json(row: Row) -> str:
+    return json.dumps(row, default=datetime.isoformat, separators=(",", ":"))
 
 
 def _plain_variant(text: str) -> str:
