@@ -11,6 +11,7 @@ LATEST = "3.4"
 MINORS = ["2.11", "3.0", "3.1", "3.2", "3.3", LATEST]
 DBT = ("dbt-core==1.10.*", "dbt-duckdb")
 FAB = "apache-airflow-providers-fab"  # for the pages
+SNOWDUCK = ("snowduck[server]==0.3.0", "sqlglot==30.18.*")  # it needs an older DuckDB than fakesnow
 SMOKE = "main_job or demo_shows"
 OLDEST_OPENTELEMETRY = "1.27.0"
 ENV = {"SNOWFLAKE_DISABLE_PLATFORM_DETECTION": "true", "UV_COMPILE_BYTECODE": "1"}
@@ -33,6 +34,12 @@ def install(session, *packages, airflow=LATEST):
     session.install(*beside(airflow), *packages)
     again = "--reinstall" if session.venv_backend == "uv" else "--force-reinstall"
     session.install(again, "--no-deps", ".")  # a reused environment has the same version number
+
+
+def install_snowduck(session):
+    session.install(
+        "--upgrade", "--target", Path(session.virtualenv.location, "snowduck"), *SNOWDUCK
+    )
 
 
 def pytest(session, *args, **options):
@@ -59,7 +66,8 @@ def types(session):
 def unit(session):
     """Unit tests. No Airflow is started. Add `-- --cov` for coverage, which takes longer."""
     install(session)
-    pytest(session, "tests/unit", "--numprocesses=2", "--dist=worksteal")
+    install_snowduck(session)
+    pytest(session, "tests/unit", "-k", "not breadth", "--numprocesses=2", "--dist=worksteal")
 
 
 @nox.session
@@ -73,6 +81,7 @@ def smoke(session):
 def stories(session):
     """The other end-to-end stories, and the tests of what is stored, on PostgreSQL."""
     install(session, FAB)
+    install_snowduck(session)
     stored = "test_journal or test_formats or test_reports or test_volumes"
     pytest(session, "tests/unit", "--database=postgres", "--numprocesses=2", "-k", stored)
     pytest(session, "--database=postgres", "-k", f"not (unit or breadth or {SMOKE})")
@@ -82,6 +91,7 @@ def stories(session):
 def breadth(session):
     """Less usual set-ups, which CI leaves out for time."""
     install(session)
+    install_snowduck(session)
     pytest(session, "--database=postgres", "-m", "breadth")
 
 
@@ -90,6 +100,7 @@ def breadth(session):
 def matrix(session, airflow):
     """The suite on one Airflow minor and PostgreSQL. Takes pytest's options, such as --database."""
     install(session, *[FAB] * (airflow not in ("2.11", "3.0")), airflow=airflow)
+    install_snowduck(session)
     older = () if airflow == LATEST else ("-k", "not one_version")
     pytest(session, "--database=postgres", *older)
     if airflow == MINORS[0] and not session.posargs:  # only there can a run get its old ids back
@@ -107,8 +118,9 @@ def oldest_otel(session):
 
 @nox.session
 def soak(session):
-    """Fifty kills of the courier and five of the scheduler."""
+    """Fifty kills of the courier and five of the scheduler, in each way of writing."""
     install(session)
+    install_snowduck(session)
     pytest(session, "--database=postgres", "-m", "soak", "-s")
 
 
@@ -144,6 +156,7 @@ def upgrade(session, older):
 def mysql(session):
     """Unit tests and the core scenarios on MySQL. Needs mysqld and its client headers."""
     install(session, "mysqlclient", "aiomysql")
+    install_snowduck(session)
     pytest(session, "--database=mysql", "-k", "unit or core")
 
 
@@ -152,6 +165,7 @@ def bench(session):
     """The figures in docs/performance.md. Name benchmarks to run only those."""
     peers = ("apache-airflow-providers-openlineage", "airflow-otel", "opentelemetry-sdk<1.46")
     install(session, *peers)
+    install_snowduck(session)
     session.run("python", "benchmarks/run.py", *session.posargs)
 
 

@@ -76,6 +76,34 @@ def many_runs(new_site):
             print(f"DAG-run hooks, {name}: median {median(taken):.2f} ms, p99 {p99:.2f} ms")
 
 
+def streaming(new_site):
+    """From each event of real runs until SQL finds its row. The proxy delays each commit."""
+    with new_site(ingest="streaming", AIRFLOW__CORE__PARALLELISM="4") as site:
+        pipe, seen = site.emulator.snowpipe, {}
+        site.up().trigger("one_failure")  # a new journal's first rows wait for its tables
+        site.wait_for_runs("one_failure")
+        site.audit("flush")
+        statements = site.emulator.sql_requests
+        for number, pipe.commit_seconds in enumerate((0, 5)):
+            site.trigger("no_ops", run_id=(run_id := f"r{number}"))
+            while True:
+                query = "SELECT audit_id FROM ops.pipeline_audit_log WHERE run_id = ?"
+                found = site.emulator.directly(site.warehouse.params["database"], query, run_id)
+                seen = {audit_id: time.time() for (audit_id,) in found} | seen
+                own = [event for event in site.events("no_ops") if event.run_id == run_id]
+                has_ended = any(event.phase == "END" and not event.task_id for event in own)
+                if has_ended and len(found) == len(own) - 2:
+                    break
+                time.sleep(0.2)
+            ages = [seen[e.audit_id] - e.event_time.timestamp() for e in own if e.task_id]
+            print(
+                f"commits take {pipe.commit_seconds} s: {len(ages)} rows, "
+                f"median {median(ages):.1f} s, most {max(ages):.1f} s"
+            )
+        print("SQL requests:", site.emulator.sql_requests - statements)
+        pipe.commit_seconds = 0
+
+
 def one_huge_run(new_site):
     """Three runs of 10,000 attempts, each worked through at 250 attempts a second."""
     of_batch = "run_id = :run AND region_index / 250 = :batch"

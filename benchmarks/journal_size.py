@@ -109,9 +109,9 @@ def seconds(call, repeats=3):
     return f"{median(taken):.2f}"
 
 
-def drain(new_site):
-    for size in SIZES:
-        with new_site(OTEL_SDK_DISABLED="true") as site:
+def drain(new_site, ingest="merge", sizes=SIZES):
+    for size in sizes:
+        with new_site(ingest=ingest, OTEL_SDK_DISABLED="true") as site:
             fill(site, size)
             courier = start_courier(site)
             started, memory = time.perf_counter(), []

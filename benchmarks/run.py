@@ -4,6 +4,7 @@ import logging
 import os
 import sys
 import tempfile
+from functools import partial
 from pathlib import Path
 
 os.environ["SNOWFLAKE_DISABLE_PLATFORM_DETECTION"] = "true"
@@ -26,10 +27,12 @@ BENCHMARKS = {
     "parse": task_cost.parse_time,
     "makespan": task_cost.makespan,
     "runs": courier_load.many_runs,
+    "streaming": courier_load.streaming,
     "mapped": courier_load.one_huge_run,
     "timeouts": courier_load.many_timeouts,
     "idle": courier_load.idle,
     "drain": journal_size.drain,
+    "drain-streaming": partial(journal_size.drain, ingest="streaming", sizes=(10_000, 100_000)),
     "notices": notices.simulated,
     "incidents": notices.stored,
     "volumes": volumes.accuracy,

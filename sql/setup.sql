@@ -16,12 +16,14 @@ CREATE SCHEMA IF NOT EXISTS audit.ops;
 USE ROLE securityadmin;
 
 CREATE ROLE IF NOT EXISTS airflow_audit;
+-- Streaming needs the warehouse too, for its start, for repeats and for `verify`.
 GRANT USAGE ON WAREHOUSE airflow_audit_wh TO ROLE airflow_audit;
 GRANT USAGE ON DATABASE audit TO ROLE airflow_audit;
 GRANT USAGE ON SCHEMA audit.ops TO ROLE airflow_audit;
 
 -- The role then creates and owns the tables. To grant no CREATE, leave this out, have an owner
--- run tables.sql and views.sql, and grant SELECT and INSERT on the tables.
+-- run tables.sql and views.sql, and grant SELECT and INSERT on the tables. Streaming needs no
+-- more: it uses the pipe that Snowflake makes for each table.
 GRANT CREATE TABLE, CREATE VIEW ON SCHEMA audit.ops TO ROLE airflow_audit;
 
 -- For people. Grant it to those who may read the audit tables, beside a warehouse of their own.
@@ -40,7 +42,7 @@ GRANT ROLE airflow_audit_reader TO ROLE sysadmin;
 CREATE USER IF NOT EXISTS airflow_audit
     TYPE = service
     RSA_PUBLIC_KEY = 'the public key, without its first and last line'
-    DEFAULT_ROLE = airflow_audit
+    DEFAULT_ROLE = airflow_audit -- streaming uses this one, whatever the connection says
     DEFAULT_WAREHOUSE = airflow_audit_wh;
 
 GRANT ROLE airflow_audit TO USER airflow_audit;

@@ -1,6 +1,7 @@
 """Nothing is lost when a sink, the courier, the scheduler or the database fails."""
 
 import itertools
+import math
 
 import psutil
 import pytest
@@ -67,9 +68,11 @@ def test_the_courier_rides_out_a_restart_of_the_database(new_site, database):
         assert_all_arrived(site)
 
 
-@pytest.fixture(scope="module")
-def site(new_site):
-    with new_site("simple", OTEL_EXPORTER_OTLP_TIMEOUT="2000") as site:
+@pytest.fixture(
+    scope="module", params=["merge", pytest.param("streaming", marks=pytest.mark.breadth)]
+)
+def site(new_site, request):
+    with new_site("simple", ingest=request.param, OTEL_EXPORTER_OTLP_TIMEOUT="2000") as site:
         site.expected_errors += ["Could not reconcile", "housekeeping failed"]
         yield site.up()
 
@@ -209,8 +212,41 @@ def test_a_frozen_leader_is_replaced_and_changes_nothing_when_it_thaws(site):
     stop_gracefully(site, "second")
 
 
-def test_a_scheduler_that_is_stopped_takes_its_courier_with_it(site):
-    fail_a_run(site)
-    stop_gracefully(site, "scheduler")
+def test_a_stopped_scheduler_takes_its_courier_and_the_next_may_write_the_other_way(site, emulator):
+    pipe, hangs = emulator.snowpipe, emulator.faults_served["hung"]
+    is_streaming = site.env["AIRFLOW__AUDIT__SNOWFLAKE_INGEST"] == "streaming"
+    pipe.commit_seconds, emulator.fault = math.inf, None if is_streaming else "hung"
+    try:
+        fail_a_run(site)
+        wait_until(lambda: pipe.held or emulator.faults_served["hung"] > hangs, "rows on their way")
+        stop_gracefully(site, "scheduler")
+    finally:
+        pipe.commit_seconds, emulator.fault = 0.2, None
     assert site.sql("SELECT holder FROM audit_lease") == [(None,)]
+    site.env |= site.warehouse.ingest_env("merge" if is_streaming else "streaming")
     site.start_scheduler()
+    assert_all_arrived(site)
+    if not is_streaming:
+        assert_streaming_rides_out_a_kill_and_names_a_dropped_row(site, emulator)
+    assert site.audit_json("verify") == []
+
+
+def assert_streaming_rides_out_a_kill_and_names_a_dropped_row(site, emulator):
+    pipe, statements = emulator.snowpipe, emulator.sql_requests
+    pipe.commit_seconds, emulator.poison = math.inf, "ValueError"
+    try:
+        fail_a_run(site)
+        wait_until(lambda: pipe.held, "an append")
+        assert sink(site, "snowflake").acked_seq < site.end_of("bad").seq
+        assert emulator.sql_requests == statements
+        site.courier().kill()
+        site.sql("UPDATE audit_lease SET holder = NULL")
+        pipe.commit_seconds = 0.2
+        site.wait_for_delivery()
+    finally:
+        pipe.commit_seconds, emulator.poison = 0.2, None
+    assert "Snowpipe Streaming dropped" in site.audit("status", check=False).stdout
+    assert {row["difference"] for row in site.audit_json("verify")} == {"set aside"}
+    site.audit("flush", "--resend")
+    assert_all_arrived(site)
+    assert "can stream" in site.audit("doctor").stdout

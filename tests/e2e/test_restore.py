@@ -8,9 +8,10 @@ from harness.databases import find_program
 pytestmark = pytest.mark.breadth
 
 
-@pytest.fixture
-def site(new_site):
-    with new_site("interrupted", AIRFLOW__AUDIT__EMBEDDED_COURIER="False") as site:
+@pytest.fixture(params=["merge", "streaming"])
+def site(new_site, request):
+    apart = {"AIRFLOW__AUDIT__EMBEDDED_COURIER": "False"}
+    with new_site("interrupted", ingest=request.param, **apart) as site:
         site.up().audit("flush")
         yield site
 

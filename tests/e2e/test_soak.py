@@ -26,10 +26,11 @@ def start_courier(site):
 
 
 @pytest.mark.soak
-def test_no_row_is_lost_or_doubled(new_site):
+@pytest.mark.parametrize("ingest", ["merge", "streaming"])
+def test_no_row_is_lost_or_doubled(new_site, ingest):
     chance = random.Random(20)
     runs = []
-    with new_site("simple", **SETTINGS) as site:
+    with new_site("simple", ingest=ingest, **SETTINGS) as site:
         start_courier(site.up())
         for kill in range(KILLS):
             if kill % 2 == 0:
@@ -45,6 +46,7 @@ def test_no_row_is_lost_or_doubled(new_site):
         site.wait_for_runs("busy", ends=len(runs))
         site.wait_for_delivery()
         oracle.assert_snowflake_matches_airflow(site)
+        assert site.audit_json("verify") == []
         oracle.assert_traces_are_connected(site.collector.spans)
         texts = " ".join(mail.text for mail in site.mailbox.mails)  # some are in summaries
         assert set(re.findall(r"\br\d+\b", texts)) == set(runs)

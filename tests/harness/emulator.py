@@ -9,7 +9,7 @@ import re
 import tempfile
 import threading
 from collections import Counter
-from functools import partial
+from functools import cached_property, partial
 from importlib.metadata import version
 from pathlib import Path
 
@@ -18,10 +18,13 @@ import snowflake.connector
 import trustme
 import uvicorn
 from packaging.version import Version
+from starlette.concurrency import run_in_threadpool
 from starlette.requests import Request
 from starlette.responses import JSONResponse, Response
 
 from airflow_audit_listener.demo.sandbox import free_port, is_listening, wait_until
+
+from . import snowpipe
 
 _QUERY = "/queries/v1/query-request"
 _ERRORS = {
@@ -66,6 +69,19 @@ class Emulator:
     def __exit__(self, *_):
         self.stop()
         self._folder.cleanup()
+        if "snowpipe" in vars(self):
+            self.snowpipe.close()
+
+    @cached_property
+    def snowpipe(self):
+        return snowpipe.Snowpipe(self)
+
+    def directly(self, database, statement, *values):
+        """With no request, so that it works whatever the fault."""
+        with fakesnow.server.shared_fs.connect(
+            database, "PUBLIC", paramstyle="qmark"
+        ) as connection:
+            return connection.cursor().execute(statement, values or None).fetchall()
 
     def start(self):
         config = uvicorn.Config(
@@ -93,6 +109,8 @@ class Emulator:
     async def _serve(self, scope, receive, send):
         fault, path = self.fault, scope["path"]
         self.requests[path] += 1
+        if path.startswith(("/v2/streaming", "/oauth")):
+            return await (await self._stream(Request(scope, receive)))(scope, receive, send)
         statement = ""
         if path == _QUERY:
             body = await Request(scope, receive).body()
@@ -127,12 +145,36 @@ class Emulator:
             await asyncio.sleep(0.1)
         return await answer(scope, receive, send)
 
+    async def _stream(self, request):
+        fault, is_append = self.fault, request.url.path.endswith("/rows")
+        serve = partial(run_in_threadpool, self.snowpipe.answer, request, await request.body())
+        if is_append and fault in ("reply lost", "append's reply lost"):
+            await serve()
+            await run_in_threadpool(self.snowpipe.commit)
+        elif fault in ("login expired", "wrong password"):
+            self.faults_served[fault] += 1
+            return JSONResponse({"code": "390144", "message": "JWT token is invalid."}, 401)
+        elif is_append and fault == "throttled":
+            self.faults_served[fault] += 1
+            return JSONResponse({"code": "ReceiverSaturated"}, 429)
+        elif fault not in ("hung", "server error"):
+            return await serve()
+        self.faults_served[fault] += 1
+        while self.fault == "hung":
+            await asyncio.sleep(0.1)
+        return Response(status_code=503)
+
+    @property
+    def sql_requests(self):
+        return self.requests[_QUERY] + self.requests["/session/v1/login-request"]
+
     def new_database(self):
         return Database(self, f"AUDIT_{next(self._numbers)}")
 
 
 class Database:
     def __init__(self, emulator, name):
+        self._emulator = emulator
         self.params = {
             "account": "fakesnow",
             "host": "127.0.0.1",
@@ -150,6 +192,25 @@ class Database:
             "AIRFLOW__AUDIT__SNOWFLAKE_FLUSH_INTERVAL": "1",
             "REQUESTS_CA_BUNDLE": emulator.certificate.ca_file,
         }
+
+    def ingest_env(self, ingest):
+        key_pair = self.key_pair_env if ingest == "streaming" else {}
+        return {"AIRFLOW__AUDIT__SNOWFLAKE_INGEST": ingest} | key_pair
+
+    @property
+    def key_pair_env(self):
+        """The same connection, as streaming needs it."""
+        key = Path(self._emulator.certificate.file).with_name("key.p8")
+        key.write_bytes(snowpipe.PEM)
+        assert self._emulator.snowpipe  # starts it
+        extra = self.params | {"private_key_file": str(key)}
+        connection = {
+            "conn_type": "snowflake",
+            "login": "audit",
+            "schema": "PUBLIC",
+            "extra": extra,
+        }
+        return {"AIRFLOW_CONN_WAREHOUSE": json.dumps(connection)}
 
     def _connect(self):
         limits = {"network_timeout": 60, "paramstyle": "qmark"}

@@ -52,6 +52,7 @@ class Site(Sandbox):
         self.deleted_dags = set()  # Airflow's tables no longer show all their runs
         self._tokens = {}
         self.env |= self.warehouse.env | self.collector.env | self.mailbox.env
+        self.env |= self.warehouse.ingest_env(env.pop("ingest", "merge"))
         self.env |= {
             "PYTHONPATH": str(home / "config"),
             "AIRFLOW__DATABASE__SQL_ALCHEMY_CONN": self.database_url,

@@ -274,7 +274,8 @@ def test_a_role_that_may_only_insert_keeps_todays_rows_flowing(carrier, warehous
     warehouse.script(one for one in state.owed if not one.startswith("GRANT"))
     emulator.fault = "may not alter"
     append(history("later"))
-    carrier.delivery._sink.flush_interval = 0
+    own = carrier.delivery._sink
+    own.flush_interval, own._prepared_at = 0, -900  # an interval has passed
     state = carrier.round()
     assert (state.owed, state.pending, verify()) == ([], 0, [])
     assert [row["actor"] for row in warehouse.query(f"SELECT actor FROM {CHANGES}")] == ["bob"]
