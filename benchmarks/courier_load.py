@@ -85,7 +85,7 @@ def streaming(new_site):
         site.audit("flush")
         statements = site.emulator.sql_requests
         for number, pipe.commit_seconds in enumerate((0, 5)):
-            site.trigger("no_ops", run_id=(run_id := f"r{number}"))
+            site.trigger("no_ops", run_id=(run_id := f"delayed{number}"))
             while True:
                 query = "SELECT audit_id FROM ops.pipeline_audit_log WHERE run_id = ?"
                 found = site.emulator.directly(site.warehouse.params["database"], query, run_id)

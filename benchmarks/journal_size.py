@@ -114,19 +114,20 @@ def drain(new_site, ingest="merge", sizes=SIZES):
         with new_site(ingest=ingest, OTEL_SDK_DISABLED="true") as site:
             fill(site, size)
             courier = start_courier(site)
-            started, memory = time.perf_counter(), []
+            started, memory, cpu = time.perf_counter(), [], sum(courier.cpu_times()[:2])
             acked = "SELECT acked_seq FROM audit_sink WHERE name = 'snowflake'"
             while site.sql(acked)[0][0] < size:
                 memory.append(courier.memory_info().rss / 2**20)
                 time.sleep(0.5)
-            taken = time.perf_counter() - started
+            taken, cpu = time.perf_counter() - started, sum(courier.cpu_times()[:2]) - cpu
             tables = ("ops.pipeline_audit_log", "ops.pipeline_run_log")
             counts = (
                 site.warehouse.query(f"SELECT COUNT(*) AS n FROM {table}") for table in tables
             )
             assert sum(count[0]["n"] for count in counts) == size
             print(
-                f"{size:,} events: {taken:.0f} s, {size / taken:,.0f} rows/s, peak {max(memory):.0f} MiB",
+                f"{size:,} events: {taken:.0f} s, {size / taken:,.0f} rows/s; "
+                f"the courier takes {cpu:.1f} CPU seconds and {max(memory):.0f} MiB",
                 flush=True,
             )
             site.kill("courier")

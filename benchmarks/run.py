@@ -32,7 +32,7 @@ BENCHMARKS = {
     "timeouts": courier_load.many_timeouts,
     "idle": courier_load.idle,
     "drain": journal_size.drain,
-    "drain-streaming": partial(journal_size.drain, ingest="streaming", sizes=(10_000, 100_000)),
+    "drain-streaming": partial(journal_size.drain, ingest="streaming", sizes=(2_000, 20_000)),
     "notices": notices.simulated,
     "incidents": notices.stored,
     "volumes": volumes.accuracy,
