@@ -83,6 +83,7 @@ def test_snowflake_configured_later_gets_everything_into_a_hand_made_table(site)
     oracle.assert_snowflake_matches_airflow(site)
 
 
+@pytest.mark.breadth
 def test_verify_finds_what_snowflake_lacks_or_has_wrong_and_says_how_to_mend_it(site):
     import_everything(site)
     site.warehouse.query("DELETE FROM ops.pipeline_audit_log WHERE task_id = 'blocked'")

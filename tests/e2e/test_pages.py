@@ -216,6 +216,7 @@ def set_zone(name):
         dispatchEvent(new StorageEvent("local-storage", {{key: "timezone"}}))"""
 
 
+@pytest.mark.breadth
 def test_the_overview_in_a_browser_with_both_looks_and_on_a_phone(site, chromium):
     page = pages.sign_in(chromium, site, "alice", "/")
     page.get_by_role("link", name="Incidents").click()
