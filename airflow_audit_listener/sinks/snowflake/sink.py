@@ -157,10 +157,12 @@ class SnowflakeSink(Sink):
 
     def _stream(self, events: Sequence[Event], sealing: Sealing) -> Progress:
         progress = Progress(set(), {})
+        if not self._streamer:
+            return progress
         # These were offered before, or are of a past that an earlier journal may have delivered.
         repeats = {e.audit_id for e in events if e.seq <= sealing.last_seq or e.historic}
         for key, own in grouped(events, lambda event: event.table).items():
-            if self._streamer and (table := self._tables.get(key)):
+            if table := self._tables.get(key):
                 more = self._streamer.write(key, [row_of(table.fitted(e)) for e in own], repeats)
                 progress.in_flight.update(more.in_flight)
                 progress.committed.update(more.committed)
@@ -195,10 +197,9 @@ class SnowflakeSink(Sink):
                 return []
             self._sealing()
             progress = Progress(set(), {})
-            while (
-                self._streamer and (progress := self._streamer.write(key, rows)).in_flight and wait
-            ):
-                time.sleep(_POLL_SECONDS)
+            if self._streamer:
+                while (progress := self._streamer.write(key, rows)).in_flight and wait:
+                    time.sleep(_POLL_SECONDS)
             rows = [row for row in rows if row["audit_id"] not in progress.in_flight]
             for fault in set(filter(None, progress.committed.values())):
                 log.error("Rows of %s are merged instead. %s", self._tables[key].table.name, fault)

@@ -124,9 +124,8 @@ class Streamer:
         self._follow(stream)
         in_flight, committed, new = set(stream.in_flight), {}, []
         for row in rows:
-            if (one := row["audit_id"]) in in_flight:
-                continue
-            if one in repeats or one in self._taken[key] or row["event_time"] <= doubted_until:
+            one, is_doubted = row["audit_id"], row["event_time"] <= doubted_until
+            if one in in_flight or one in repeats or one in self._taken[key] or is_doubted:
                 continue
             if one in stream.committed:
                 committed[one] = stream.committed[one]
