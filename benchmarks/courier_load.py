@@ -79,29 +79,33 @@ def many_runs(new_site):
 def streaming(new_site):
     """From each event of real runs until SQL finds its row. The proxy delays each commit."""
     with new_site(ingest="streaming", AIRFLOW__CORE__PARALLELISM="4") as site:
-        pipe, seen = site.emulator.snowpipe, {}
         site.up().trigger("one_failure")  # a new journal's first rows wait for its tables
         site.wait_for_runs("one_failure")
         site.audit("flush")
         statements = site.emulator.sql_requests
-        for number, pipe.commit_seconds in enumerate((0, 5)):
-            site.trigger("no_ops", run_id=(run_id := f"delayed{number}"))
-            while True:
-                query = "SELECT audit_id FROM ops.pipeline_audit_log WHERE run_id = ?"
-                found = site.emulator.directly(site.warehouse.params["database"], query, run_id)
-                seen = {audit_id: time.time() for (audit_id,) in found} | seen
-                own = [event for event in site.events("no_ops") if event.run_id == run_id]
-                has_ended = any(event.phase == "END" and not event.task_id for event in own)
-                if has_ended and len(found) == len(own) - 2:
-                    break
-                time.sleep(0.2)
-            ages = [seen[e.audit_id] - e.event_time.timestamp() for e in own if e.task_id]
+        for delay in (5, 0):
+            site.emulator.snowpipe.commit_seconds = delay
+            ages = ages_on_landing(site, f"delayed{delay}")
             print(
-                f"commits take {pipe.commit_seconds} s: {len(ages)} rows, "
+                f"commits take {delay} s: {len(ages)} rows, "
                 f"median {median(ages):.1f} s, most {max(ages):.1f} s"
             )
         print("SQL requests:", site.emulator.sql_requests - statements)
-        pipe.commit_seconds = 0
+
+
+def ages_on_landing(site, run_id):
+    query, seen = "SELECT audit_id FROM ops.pipeline_audit_log WHERE run_id = ?", {}
+
+    def all_landed():
+        for (one,) in site.emulator.directly(site.warehouse.params["database"], query, run_id):
+            seen.setdefault(one, time.time())
+        own = [event for event in site.events("no_ops") if event.run_id == run_id]
+        of_tasks = [event for event in own if event.task_id]
+        has_ended = any(event.phase == "END" and not event.task_id for event in own)
+        return has_ended and len(seen) == len(of_tasks) and of_tasks
+
+    site.trigger("no_ops", run_id=run_id)
+    return [seen[e.audit_id] - e.event_time.timestamp() for e in wait_until(all_landed, "the rows")]
 
 
 def one_huge_run(new_site):
