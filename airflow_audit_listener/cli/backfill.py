@@ -26,7 +26,7 @@ def run(args: Namespace) -> int:
     with output.progress() as progress:
         for ref in progress.track(refs, description="Importing runs"):
             look = Look(settings(), now(), watching_since=now(), backfill=True)
-            comparison = reconcile(ref, look, term=None)
+            comparison = reconcile(ref, look, term=None).comparison
             added += len(comparison.events) + len(comparison.changes)
     print(f"Added {added:,} rows from {len(refs):,} runs.", file=args.out)
     return 0

@@ -4,13 +4,12 @@ import threading
 import time
 from argparse import Namespace
 from collections.abc import Callable, Iterator
-from contextlib import contextmanager
+from contextlib import AbstractContextManager, contextmanager
 
 from sqlalchemy.engine import Connection
 
 from .. import journal
 from ..changes.sink import ChangeSink
-from ..courier.leader import Leader
 from ..courier.main import holder_name
 from ..host.config import settings
 from ..host.database import engine
@@ -31,7 +30,7 @@ def run(args: Namespace) -> int:
             with engine().connect() as db:
                 if condition(db):
                     return
-            time.sleep(0.2)
+            time.sleep(0.05)
         waited = f"{args.timeout:g} s of waiting for {what}"
         sys.exit(f"Gave up after {waited}; see `airflow-audit status`.")
 
@@ -41,16 +40,16 @@ def run(args: Namespace) -> int:
         return bool(is_paused or (state.swept_at or asked_at) > asked_at)
 
     with _a_leader():
-        with lease.writing(None) as db:  # first, since other sinks send what it makes
+        with _asking() as db:  # first, since other sinks send what it makes
             cursors.change(db, IncidentSink.name, flush_requested=True)
         wait_for("a sweep", has_swept)
-        with lease.writing(None) as db:
+        with _asking() as db:
             head, looking = journal.head(db), {WatchSink.name, ChangeSink.name}
             for name in looking:
                 cursors.change(db, name, flush_requested=True)
         wait_for("a look", lambda db: looking.isdisjoint(cursors.asked_to_flush(db)))
         wait_for("incidents", lambda db: _has_tracked(db, head))
-        with lease.writing(None) as db:
+        with _asking() as db:
             cursors.request_flush(db, replay=args.replay)
             for sink in registry.known():
                 if args.resend and sink.is_archive:
@@ -64,6 +63,10 @@ def run(args: Namespace) -> int:
         flushed = (sink.name for sink in state.sinks if not sink.unwanted)
         print(f"Flushed: {', '.join(flushed)}.", file=args.out)
     return int(bool(problems))
+
+
+def _asking() -> AbstractContextManager[Connection]:
+    return lease.writing(None, hurried_at=now())
 
 
 def _has_tracked(db: Connection, head: int) -> bool:
@@ -98,6 +101,8 @@ def _a_leader() -> Iterator[None]:
             if stop.wait(1):
                 return
         try:
+            from ..courier.leader import Leader  # slow, and seldom needed
+
             Leader(settings(), term, standing_in=True).lead(stop)
         finally:
             lease.release(term)

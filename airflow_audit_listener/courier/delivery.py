@@ -47,10 +47,11 @@ class Delivery:
         self._sink: Sink | None = None
         self._term = term
         self._stopped = False
+        self._rest = 0.0  # seconds after a round in which new events do not start another
         self._was_refused = False
         self._logged_reason: str | None = None
         self._woken = threading.Event()
-        self._hurried = threading.Event()  # only this cuts a back-off short
+        self._hurried = threading.Event()  # only this cuts a back-off or a rest short
 
     def wake(self) -> None:
         self._woken.set()
@@ -72,8 +73,9 @@ class Delivery:
         )
         with suppress(lease.LeaseLost, _Forgotten):
             while not self._stopped:
-                nap = retrying(self._round)
-                self._woken.wait(min(nap, _LONGEST_NAP))
+                nap = min(retrying(self._round), _LONGEST_NAP)
+                self._hurried.wait(rest := min(self._rest, nap))
+                self._woken.wait(nap - rest)
 
     def _build(self) -> Sink:
         if sink := registry.find(self._name, self._settings):
@@ -115,7 +117,9 @@ class Delivery:
         if sink.flush_interval and state.last_success_at and not is_urgent:
             early: float = sink.flush_interval - (now() - state.last_success_at).total_seconds()
             if early > 0:
+                self._rest = early
                 return early
+        self._rest = sink.pace if state.acked_seq < head else 0
         with closing(sink):
             delivered = self._drain(sink, state.acked_seq, head)
             due = sink.send_due(hurried=state.flush_requested)
@@ -143,7 +147,7 @@ class Delivery:
             with engine().connect() as db:
                 replayed = cursors.to_replay(db, self._name, sink.page_size)
                 page = replayed or (
-                    cursors.after(db, acked, sink.page_size) if acked < head else []
+                    journal.after(db, acked, sink.page_size) if acked < head else []
                 )
             if not page:
                 break

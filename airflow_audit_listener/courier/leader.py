@@ -6,11 +6,12 @@ import time
 from datetime import timedelta
 from functools import partial
 
+from .. import journal
 from ..host.database import engine
 from ..host.runtime import heartbeat, stats
 from ..host.secrets import describe
-from ..host.tables import models
-from ..journal import cursors, lease, retention
+from ..host.tables import handovers, models
+from ..journal import cursors, lease, retention, trouble
 from ..model.events import now
 from ..model.settings import Settings
 from ..reconciler.sweep import Sweeper
@@ -20,12 +21,16 @@ from .delivery import Delivery
 log = logging.getLogger(__name__)
 
 _RENEW_SECONDS = 4
-_STAND_IN_SECONDS = 0.5  # someone waits for it to see their request
+_POLL_SECONDS = 1  # for a `flush`
+_EAGER_POLLS, _EAGER_SECONDS = 60, 0.05  # for its next step
 _BUSY_SWEEP_SECONDS = 1
 _IDLE_SWEEP_SECONDS = 2
+_LONGEST_SWEEP_PAUSE = 5
+_SWEEP_SHARE = 0.05  # of the time, for asking the database what has changed
 _PUBLISH_SECONDS = 30
 _PRUNE_SECONDS = 3600
 _HUNG_SECONDS = 900
+_ORPHAN_AGE = timedelta(days=1)
 
 
 class Leader:
@@ -35,6 +40,7 @@ class Leader:
         self._term = term
         self._standing_in = standing_in
         self._done = threading.Event()
+        self._hurried = threading.Event()
         self._fault: Exception | None = None
         self._sweeper: Sweeper | None = None
         self._caught_up = threading.Event()
@@ -57,14 +63,27 @@ class Leader:
         for target in work:
             threading.Thread(target=target, daemon=True).start()
         try:
-            while not stop.wait(_STAND_IN_SECONDS if self._standing_in else _RENEW_SECONDS):
-                self._renew()
+            self._attend(stop)
         except lease.LeaseLost:
             log.warning("Another audit courier has taken over")
         finally:
             self._done.set()
+            self._hurried.set()
             for delivery in self._deliveries.values():
                 delivery.stop()
+
+    def _attend(self, stop: threading.Event) -> None:
+        renew_at, hurried_at, eager = 0.0, None, 0
+        while not stop.is_set():
+            with engine().connect() as db:
+                before, hurried_at = hurried_at, lease.read(db).hurried_at
+            if is_asked := hurried_at != before:
+                self._hurried.set()
+            if is_asked or time.monotonic() >= renew_at:
+                self._renew()
+                renew_at = time.monotonic() + _RENEW_SECONDS
+            eager = _EAGER_POLLS if is_asked else max(eager - 1, 0)
+            stop.wait(_EAGER_SECONDS if eager else _POLL_SECONDS)
 
     def _renew(self) -> None:
         if self._fault:
@@ -83,11 +102,13 @@ class Leader:
                     return
             wake_readers = partial(self._wake, self._readers)
             self._sweeper = Sweeper(self._settings, self._term, wake_readers)
-            pause = 0.0
-            while not self._done.wait(pause):
-                busy = self._sweeper.sweep()
+            while not self._done.is_set():
+                if hurried := self._hurried.is_set():
+                    self._hurried.clear()
+                busy = self._sweeper.sweep(hurried=hurried)
                 self._caught_up.set()
-                pause = _BUSY_SWEEP_SECONDS if busy else _IDLE_SWEEP_SECONDS
+                fair = min(self._sweeper.poll_seconds / _SWEEP_SHARE, _LONGEST_SWEEP_PAUSE)
+                self._hurried.wait(max(fair, _BUSY_SWEEP_SECONDS if busy else _IDLE_SWEEP_SECONDS))
         except Exception as fault:  # leading starts afresh, with a catch-up scan
             self._fault = fault
 
@@ -103,6 +124,7 @@ class Leader:
                 self._publish_health()
                 if time.monotonic() > prune_at:
                     self._prune()
+                    self._remove_orphans()
                     prune_at = time.monotonic() + _PRUNE_SECONDS
             except Exception as error:
                 log.error("The audit courier's housekeeping failed: %s", describe(error))
@@ -130,3 +152,9 @@ class Leader:
                 pass
             retention.prune_incidents(before, self._term, has_archive=True)
             retention.prune_loads(before, self._term)
+
+    def _remove_orphans(self) -> None:
+        with lease.writing(self._term) as db:
+            if swept_at := lease.read(db).swept_at:
+                awaited = journal.open_runs(db).union(trouble.read(db))
+                handovers.remove_orphans(db, awaited, swept_at - _ORPHAN_AGE)

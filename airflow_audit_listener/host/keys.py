@@ -1,5 +1,8 @@
 """The keys under which `runtime` leaves things in Airflow, and `tables` finds them."""
 
+import re
+from datetime import datetime
+
 from ..model import ids
 from .config import AIRFLOW
 
@@ -22,6 +25,16 @@ def of_run(dag_run_id: int, clear_number: int, state: str | None) -> str:
 def variable_prefix(dag_id: str, run_id: str) -> str:
     """Keys go on with 0, so that they lie between this and 1 in every collation."""
     return f"{HANDOVER}{ids.digest(dag_id, run_id)}-"
+
+
+def prefix_in(variable_key: str) -> str:
+    return f"{HANDOVER}{variable_key.split('-')[2]}-"
+
+
+def was_made_before(variable_key: str, time: datetime) -> bool:
+    """That of a poke does not say."""
+    nanoseconds = re.search(r"-([0-9]{19})$", variable_key)
+    return bool(nanoseconds and int(nanoseconds[1]) < time.timestamp() * 1e9)
 
 
 def attempt_in(variable_key: str) -> str:

@@ -2,7 +2,7 @@
 
 from typing import Any
 
-from sqlalchemy import delete, insert, select, update
+from sqlalchemy import bindparam, delete, insert, select, update
 from sqlalchemy.engine import Connection
 
 from ..model.events import Event, now
@@ -16,6 +16,11 @@ IS_WAITING = set_aside.c.reason == NO_TABLE
 
 _ALL = select(sink).order_by(sink.c.name)
 _NEW = insert(sink).values(flush_requested=False, failures=0)
+_CHANGE = update(sink).filter_by(name=bindparam("own"))
+_ADVANCE = _CHANGE.filter_by(acked_seq=bindparam("start"))
+_ASIDE = set_aside.c.sink == bindparam("own")
+_MARKED = select(set_aside.c.seq).where(_ASIDE, set_aside.c.replay).limit(bindparam("size"))
+_SETTLE = delete(set_aside).where(_ASIDE, set_aside.c.seq.in_(bindparam("page", expanding=True)))
 
 
 def register(db: Connection, name: str, start: int | None) -> None:
@@ -45,7 +50,7 @@ def read_all(db: Connection) -> dict[str, Any]:
 
 
 def change(db: Connection, name: str, **values: object) -> None:
-    db.execute(update(sink).filter_by(name=name).values(values))
+    db.execute(_CHANGE, {"own": name, **values})
 
 
 def note_failure(db: Connection, name: str, reason: str, *, unwanted: bool | None = None) -> None:
@@ -85,28 +90,22 @@ def asked_to_flush(db: Connection) -> list[str]:
     return [name for name, row in read_all(db).items() if row.flush_requested]
 
 
-def after(db: Connection, seq: int, limit: int) -> list[Event]:
-    return events.read_all(db, event.c.seq > seq, limit=limit)
-
-
 def newest(db: Connection, after_seq: int, limit: int) -> list[Event]:
-    return after(db, max(after_seq, events.head(db) - limit), limit)
+    return events.after(db, max(after_seq, events.head(db) - limit), limit)
 
 
 def to_replay(db: Connection, name: str, limit: int) -> list[Event]:
-    marked = select(set_aside.c.seq).filter_by(sink=name, replay=True).limit(limit)
-    seqs = db.execute(marked).scalars().all()
+    seqs = db.scalars(_MARKED, {"own": name, "size": limit}).all()
     return events.read_all(db, event.c.seq.in_(seqs)) if seqs else []
 
 
 def settle(db: Connection, name: str, page: list[Event], refused: dict[int, str]) -> None:
     """Record the answer to a page: `refused` is set aside, and the rest no longer is."""
-    in_page = set_aside.c.seq.in_([one.seq for one in page])
-    db.execute(delete(set_aside).filter_by(sink=name).where(in_page))
+    db.execute(_SETTLE, {"own": name, "page": [one.seq for one in page]})
     for seq, reason in refused.items():
         db.execute(insert(set_aside).values(sink=name, seq=seq, reason=reason, replay=False))
 
 
 def advance(db: Connection, name: str, start: int, end: int) -> None:
     # Conditional, so that it does not undo a `flush --resend` made in the meantime.
-    db.execute(update(sink).filter_by(name=name, acked_seq=start).values(acked_seq=end))
+    db.execute(_ADVANCE, {"own": name, "start": start, "acked_seq": end})

@@ -1,16 +1,17 @@
 """Appends events to the journal, and reads them."""
 
+import sys
 from collections.abc import Sequence
 from dataclasses import fields
 from datetime import datetime
 from typing import Any
 
-from sqlalchemy import func, insert, select, update
+from sqlalchemy import and_, bindparam, func, insert, select, update
 from sqlalchemy.engine import Connection
 
 from ..model import ids
 from ..model.events import CHANGE, END, Event, now, seconds_between
-from ..model.snapshots import RunRef
+from ..model.snapshots import Attempt, RunRef
 from ..plumbing.batching import BOUND_VALUES, batches
 from .schema import COPIED_TO_LOAD, event, lease, load, run
 
@@ -22,6 +23,14 @@ _WHOLE = select(*(event.c[name] for name in _FIELDS))
 _BRIEF = select(
     *(event.c[name] for name in _FIELDS if name not in ("details", "context", "error_message"))
 )
+_OF_RUN = _BRIEF.where(event.c.run_key == bindparam("key")).order_by(event.c.seq)
+_IS_AMONG = [event.c[n].in_(bindparam(n, expanding=True)) for n in ("task_id", "map_index")]
+_OF_SOME = _OF_RUN.where(event.c.task_id.is_(None) | and_(*_IS_AMONG))
+_PAGE = _WHOLE.where(event.c.seq > bindparam("after")).order_by(event.c.seq)
+_PAGE = _PAGE.limit(bindparam("size"))
+_STATE = select(run).where(run.c.run_key == bindparam("key"))
+_CHANGE_STATE = update(run).where(run.c.run_key == bindparam("key"))
+_RESIZE = update(lease).values(events=lease.c.events + bindparam("by"))
 _HEAD = select(func.max(event.c.seq))
 _OPEN = select(run.c.dag_run_id, run.c.dag_id, run.c.run_id).filter_by(is_open=True)
 
@@ -39,11 +48,28 @@ def read_all(
     db: Connection, *where: Any, limit: int | None = None, brief: bool = False
 ) -> list[Event]:
     """In journal order, with the changes. Brief events leave out the bulky fields."""
-    result = db.execute(
-        (_BRIEF if brief else _WHOLE).where(*where).order_by(event.c.seq).limit(limit)
-    )
-    names = list(result.keys())
-    return [Event(**dict(zip(names, row, strict=True))) for row in result]
+    query = (_BRIEF if brief else _WHOLE).where(*where).order_by(event.c.seq)
+    return _events(db.execute(query.limit(limit)))
+
+
+def after(db: Connection, seq: int, limit: int) -> list[Event]:
+    return _events(db.execute(_PAGE, {"after": seq, "size": limit}))
+
+
+def to_compare(db: Connection, ref: RunRef, only: Sequence[Attempt] | None) -> list[Event]:
+    """A run's brief events: all, or at least its own and those of these attempts."""
+    values: dict[str, Any] = {"key": run_key(ref)}
+    if only is None:
+        return _events(db.execute(_OF_RUN, values))
+    values |= {
+        name: list({getattr(one, name) for one in only}) for name in ("task_id", "map_index")
+    }
+    return _events(db.execute(_OF_SOME, values))
+
+
+def _events(result: Any) -> list[Event]:
+    names = list(map(sys.intern, map(str, result.keys())))  # other keywords are slow to look up
+    return [Event(**dict(zip(names, row, strict=True))) for row in result.all()]
 
 
 def of_run(db: Connection, key: str, *where: Any, brief: bool = False) -> list[Event]:
@@ -56,7 +82,7 @@ def head(db: Connection) -> int:
 
 def resize(db: Connection, by: int) -> None:
     """The size is kept, since counting would read the whole journal."""
-    db.execute(update(lease).values(events=lease.c.events + by))
+    db.execute(_RESIZE, {"by": by})
 
 
 def open_runs(db: Connection) -> set[RunRef]:
@@ -64,7 +90,7 @@ def open_runs(db: Connection) -> set[RunRef]:
 
 
 def run_state(db: Connection, ref: RunRef) -> Any:
-    return db.execute(select(run).filter_by(run_key=run_key(ref))).first()
+    return db.execute(_STATE, {"key": run_key(ref)}).first()
 
 
 def append(db: Connection, ref: RunRef, events: Sequence[Event], *, is_open: bool) -> None:
@@ -76,10 +102,10 @@ def append(db: Connection, ref: RunRef, events: Sequence[Event], *, is_open: boo
         times = [e.event_time for e in events] + [state and state.last_event_at]
         values["last_event_at"] = max(filter(None, times))
     if state:
-        db.execute(update(run).filter_by(run_key=state.run_key).values(values))
+        db.execute(_CHANGE_STATE, {"key": state.run_key, **values})
     else:
         names = {"dag_run_id": ref.id, "dag_id": ref.dag_id, "run_id": ref.run_id}
-        db.execute(insert(run).values(run_key=run_key(ref), **names, **values))
+        db.execute(insert(run), {"run_key": run_key(ref), **names, **values})
 
 
 def append_new(db: Connection, events: Sequence[Event]) -> int:

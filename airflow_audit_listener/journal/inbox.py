@@ -4,7 +4,7 @@ from collections.abc import Iterable, Sequence
 from datetime import datetime
 from typing import Any
 
-from sqlalchemy import delete, insert, select
+from sqlalchemy import bindparam, delete, insert, select
 from sqlalchemy.engine import Connection
 
 from ..host.database import engine
@@ -15,6 +15,8 @@ from ..plumbing.batching import BOUND_VALUES, batches
 from .schema import inbox
 
 _RUNS = select(inbox.c.dag_id, inbox.c.run_id).distinct()
+_OF_RUN = select(inbox).filter_by(dag_id=bindparam("dag"), run_id=bindparam("run"))
+_OF_RUN = _OF_RUN.order_by(inbox.c.id)
 
 
 def put(notes: Iterable[tuple[str, str, str, Note]]) -> None:
@@ -40,8 +42,7 @@ def runs(db: Connection) -> set[tuple[str, str]]:
 
 
 def read(db: Connection, ref: RunRef) -> Sequence[Any]:
-    query = select(inbox).filter_by(dag_id=ref.dag_id, run_id=ref.run_id)
-    return db.execute(query.order_by(inbox.c.id)).all()
+    return db.execute(_OF_RUN, {"dag": ref.dag_id, "run": ref.run_id}).all()
 
 
 def remove(db: Connection, ids: list[int]) -> None:

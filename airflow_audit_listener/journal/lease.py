@@ -5,7 +5,7 @@ from contextlib import contextmanager
 from datetime import datetime, timedelta
 from typing import Any, NamedTuple
 
-from sqlalchemy import func, literal, or_, select, text, update
+from sqlalchemy import bindparam, func, literal, or_, select, text, update
 from sqlalchemy.engine import Connection
 
 from ..host.database import UtcDateTime, engine
@@ -19,6 +19,9 @@ _END_IF_FROZEN = {
     "postgresql": f"SET LOCAL idle_in_transaction_session_timeout = '{LENGTH.seconds}s'",
     "mysql": f"SET SESSION wait_timeout = {LENGTH.seconds}",
 }
+_READ = select(lease)
+_TURN = update(lease)
+_OWN_TURN = _TURN.filter_by(holder=bindparam("leader"), term=bindparam("number"))
 
 
 class Term(NamedTuple):
@@ -54,27 +57,27 @@ def claim(holder: str, watching_since: datetime) -> Term | None:
         return Term(holder, read(db).term, now())
 
 
-def _during(term: Term) -> Any:
-    return update(lease).filter_by(holder=term.holder, term=term.number)
+def _during(term: Term) -> dict[str, object]:
+    return {"leader": term.holder, "number": term.number}
 
 
 def release(term: Term) -> None:
     with _transaction() as db:
-        db.execute(_during(term).values(holder=None))
+        db.execute(_OWN_TURN, _during(term) | {"holder": None})
 
 
 @contextmanager
 def writing(term: Term | None, **values: object) -> Iterator[Connection]:
     """A transaction in which no one else writes. Commands pass None: they only take turns."""
-    turn = _during(term) if term else update(lease)
+    turn, own = (_OWN_TURN, _during(term)) if term else (_TURN, {})
     with _transaction() as db:
-        if not db.execute(turn.values(id=1, **values)).rowcount:
+        if not db.execute(turn, {"id": 1, **own, **values}).rowcount:
             raise LeaseLost
         yield db
 
 
 def read(db: Connection) -> Any:
-    return db.execute(select(lease)).one()
+    return db.execute(_READ).one()
 
 
 def is_held(state: Any) -> bool:

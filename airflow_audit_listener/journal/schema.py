@@ -76,6 +76,7 @@ lease = Table(
     Column("events", BigInteger),  # the journal's size
     Column("watched_at", UtcDateTime),
     Column("watched_seq", BigInteger),
+    Column("hurried_at", UtcDateTime),  # by `flush`
     Column("changes_seen_at", UtcDateTime),
     Column("first_sealed_seq", BigInteger),
     Column("unsealed", JSON(none_as_null=True)),

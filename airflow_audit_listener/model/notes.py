@@ -80,6 +80,11 @@ class Note:
         )
 
     @property
+    def has_own_text(self) -> bool:
+        """Of the task's making, and not only counts and the names of assets."""
+        return bool(self.error_type or self.error_message or self.span or "facts" in self.details)
+
+    @property
     def is_handover(self) -> bool:
         return self.kind in ("end", "pause")
 

@@ -4,11 +4,14 @@ from collections import defaultdict
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass, field
 from datetime import datetime
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 from .events import Event
 from .notes import Note
 from .stored import Details
+
+Seat = tuple[str, int]  # a task and Airflow's own index, which all its tries share
+Stamp = tuple[Any, ...]  # a seat, and what changes whenever an attempt in it moves on
 
 
 class Trace(NamedTuple):
@@ -93,6 +96,10 @@ class Attempt:
     dag_version_id: str | None = None
 
     @property
+    def seat(self) -> Seat:
+        return self.task_id, self.region[1] if self.region else self.map_index
+
+    @property
     def state_now(self) -> str | None:
         """The finished state that Airflow shows for the task, if it is this attempt's."""
         return self.remarked or (self.outcome if self.current and not self.retrying else None)
@@ -161,6 +168,7 @@ class RunView:
 
     run: Run
     attempts: Sequence[Attempt]  # earlier tries first
+    is_partial: bool = False  # it has only the seats that have changed, of a run that goes on
     notes: Mapping[str, Sequence[Note]]
     actions: Callable[[], Actions]
     dag: Callable[[str | None], DagVersion]

@@ -1,15 +1,14 @@
 """Where an attempt hangs in its trace, and which failures blocked a task."""
 
-from bisect import bisect_right
+from bisect import bisect_left, bisect_right, insort
 from collections import defaultdict
 from collections.abc import Callable, Iterator, Sequence
 from datetime import datetime
-from functools import cached_property
 from operator import attrgetter
 from typing import NamedTuple
 
 from ..model.events import MAX_LINKS, Event
-from ..model.snapshots import DagVersion, RunView
+from ..model.snapshots import DagVersion, RunView, Seat
 from ..model.stored import Context, Link
 from .draft import Draft
 from .matches import Match
@@ -36,17 +35,49 @@ def _nearest_upstream(
                     frontier.append(upstream)
 
 
-class Ancestry:
-    """Use it once every START is in the draft."""
+class Ancestors:
+    """What the ends of a run's attempts mean to those downstream, by task."""
 
-    def __init__(self, view: RunView, draft: Draft, matches: Sequence[Match]) -> None:
+    def __init__(self) -> None:
+        self.spans: dict[tuple[str | None, str], list[_Span]] = defaultdict(list)  # in order
+        self.failed: dict[str, set[Seat]] = defaultdict(set)
+        self._placed: dict[Seat, list[tuple[str | None, _Span]]] = defaultdict(list)
+
+    def forget(self, seat: Seat) -> None:
+        self.failed[seat[0]].discard(seat)
+        for trace_id, span in self._placed.pop(seat, ()):
+            spans = self.spans[trace_id, seat[0]]
+            del spans[bisect_left(spans, span)]
+
+    def add_span(self, seat: Seat, trace_id: str | None, span: _Span) -> None:
+        self._placed[seat].append((trace_id, span))
+        insort(self.spans[trace_id, seat[0]], span)
+
+
+class Ancestry:
+    """Make it once every START is in the draft. It brings `ancestors` up to date."""
+
+    def __init__(
+        self, view: RunView, draft: Draft, matches: Sequence[Match], ancestors: Ancestors
+    ) -> None:
         self._view = view
         self._draft = draft
-        self._matches = matches
+        self._ancestors = ancestors
+        for match in matches:
+            ancestors.forget(match.attempt.seat)
+        for match in matches:
+            attempt = match.attempt
+            if attempt.state_now == "failed":
+                ancestors.failed[attempt.task_id].add(attempt.seat)
+            if not attempt.retrying and (start := self._sent(match)) and start.span_id:
+                ancestors.add_span(
+                    attempt.seat, start.trace_id, _Span(match.ended_at, start.span_id)
+                )
 
     def blockers(self, match: Match) -> list[str]:
         dag = self._view.dag(match.attempt.dag_version_id)
-        return sorted(_nearest_upstream(dag, match.attempt.task_id, self._failed.__contains__))
+        failed = self._ancestors.failed
+        return sorted(_nearest_upstream(dag, match.attempt.task_id, lambda t: bool(failed[t])))
 
     def parents(self, match: Match, start: Event) -> Context:
         """With links. An attempt gets no span unless it has a root that will be sent."""
@@ -70,7 +101,7 @@ class Ancestry:
         """The spans that ended before this one started, the last first."""
 
         def ended_before(task_id: str) -> list[_Span]:
-            spans = self._spans.get((trace_id, task_id), [])
+            spans = self._ancestors.spans.get((trace_id, task_id), [])
             end = bisect_right(spans, started_at, key=attrgetter("ended_at"))
             return spans[max(0, end - MAX_LINKS - 1) : end]
 
@@ -86,16 +117,3 @@ class Ancestry:
             return None
         historic = match.ended_at < self._draft.look.watching_since
         return None if historic or (entry.last.historic and not entry.is_open) else entry.start
-
-    @cached_property
-    def _spans(self) -> dict[tuple[str | None, str], list[_Span]]:
-        spans = defaultdict(list)
-        for match in self._matches:
-            if not match.attempt.retrying and (start := self._sent(match)) and start.span_id:
-                span = _Span(match.ended_at, start.span_id)
-                spans[start.trace_id, match.attempt.task_id].append(span)
-        return {key: sorted(found) for key, found in spans.items()}
-
-    @cached_property
-    def _failed(self) -> set[str]:
-        return {one.task_id for one in self._view.attempts if one.state_now == "failed"}

@@ -8,7 +8,7 @@ from ..model.events import END, OVERRIDE, START, Event, seconds_between
 from ..model.snapshots import Action, Attempt, RunView
 from ..model.stored import Context
 from . import blame, handovers, marks, provenance
-from .ancestry import Ancestry
+from .ancestry import Ancestors, Ancestry
 from .draft import HINT_PATIENCE, Draft
 from .matches import Match, match_attempts
 
@@ -20,13 +20,13 @@ class AttemptEvents:
         self.matches = list(match_attempts(view, draft))
         self.waiting: list[Attempt] = []
         self.unexplained: list[Attempt] = []  # those that wait for their logs to be read
-        self._ancestry = Ancestry(view, draft, self.matches)
 
-    def reconcile(self) -> None:
+    def reconcile(self, ancestors: Ancestors) -> None:
         for match in self.matches:
             was_pruned = match.attempt.outcome and self._draft.was_pruned(match.ended_at)
             if match.ran and match.id not in self._draft.attempts and not was_pruned:
                 self._start(match)
+        self._ancestry = Ancestry(self._view, self._draft, self.matches, ancestors)
         ended = (match for match in self.matches if match.attempt.outcome)
         for match in sorted(ended, key=lambda match: match.ended_at):
             if self._draft.lacks_end(self._draft.attempts.get(match.id), match.ended_at):
@@ -39,6 +39,8 @@ class AttemptEvents:
 
     def _must_wait(self, match: Match) -> bool:
         """An END is sealed when a hook has spoken, or when none can any more and the log has."""
+        if self._view.is_partial and match.attempt.changed_at > self._draft.look.now:
+            return True  # its upstream may also have ended since the seats were chosen
         if self._draft.look.backfill or (match.note("end") and not match.hides_its_cause):
             return False
         if not (match.note("end") or match.note("hint")) and self._hook_may_speak(match):

@@ -6,6 +6,7 @@ from typing import NamedTuple
 from ..model.events import CHANGE, Event
 from ..model.snapshots import Attempt, RunView
 from . import changes, passes, reuse
+from .ancestry import Ancestors
 from .attempts import AttemptEvents, close_deleted
 from .draft import Draft, Look
 
@@ -17,10 +18,13 @@ class Comparison(NamedTuple):
     notes_in_use: set[str]
     unexplained: Sequence[Attempt] = ()  # their logs have to be read
     changes: Sequence[Event] = ()
+    awaited: Sequence[Attempt] = ()
 
 
-def compare(run_key: str, view: RunView | None, known: Sequence[Event], look: Look) -> Comparison:
-    """`view` is None for a run that was deleted."""
+def compare(
+    run_key: str, view: RunView | None, known: Sequence[Event], look: Look, ancestors: Ancestors
+) -> Comparison:
+    """`view` is None for a run that was deleted. `ancestors` has what a partial one leaves out."""
     recorded = {(event.action, event.event_time) for event in known if event.phase == CHANGE}
     known = [event for event in known if event.phase != CHANGE]
     of_deleted, known = reuse.split(view, known) if view else (known, ())
@@ -33,8 +37,9 @@ def compare(run_key: str, view: RunView | None, known: Sequence[Event], look: Lo
     draft = Draft(run_key, known, look, reuse=len(deleted.passes))
     passes.begin(view, draft)
     attempts = AttemptEvents(view, draft)
-    attempts.reconcile()
-    close_deleted(draft, {match.id for match in attempts.matches})
+    attempts.reconcile(ancestors)
+    if not view.is_partial:
+        close_deleted(draft, {match.id for match in attempts.matches})
 
     # The run's END dispatches its mail, so it comes after every failure.
     waiting = bool(attempts.waiting)
@@ -52,4 +57,6 @@ def compare(run_key: str, view: RunView | None, known: Sequence[Event], look: Lo
     found = changes.find(view, draft, attempts.matches, is_new=is_new)
     new = [event for event in found if (event.action, event.event_time) not in recorded]
     events = deleted.added + draft.added
-    return Comparison(events, is_open, waiting, unsealed, attempts.unexplained, new)
+    return Comparison(
+        events, is_open, waiting, unsealed, attempts.unexplained, new, attempts.waiting
+    )

@@ -30,6 +30,9 @@ class Explainer:
             wanted = before.get(one.note_key, (place, swept_at))
             self._wanted.setdefault(ref, {})[one.note_key] = wanted
 
+    def is_wanted(self, ref: RunRef) -> bool:
+        return ref in self._wanted
+
     @property
     def behind_since(self) -> datetime | None:
         times = (since for wanted in self._wanted.values() for _, since in wanted.values())

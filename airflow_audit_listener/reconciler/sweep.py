@@ -2,7 +2,7 @@
 
 import logging
 import time
-from collections.abc import Callable, Hashable
+from collections.abc import Callable
 from datetime import datetime, timedelta
 from typing import Any, NamedTuple
 
@@ -19,15 +19,23 @@ from ..model.settings import Settings
 from ..model.snapshots import RunRef
 from .draft import Look
 from .explain import Explainer
+from .memory import MARGIN, Memory
 from .run import reconcile
 
 log = logging.getLogger(__name__)
 
-_MARGIN = timedelta(minutes=1)  # for slow commits and clocks that differ
 _ACTION_EFFECT = timedelta(seconds=10)
-_REREAD_SECONDS = 30  # two changes between sweeps can leave a run's fingerprint the same
+_PACE = timedelta(seconds=3)  # between looks at a running run, each of which has a fixed cost
 _REPORT_SECONDS = 5
 _LONGEST_BACK_OFF = 300
+
+
+_Unfinished = dict[RunRef, runs.Progress | None]
+
+
+class _Seen(NamedTuple):
+    progress: runs.Progress | None
+    memory: Memory | None = None  # none if it is not audited
 
 
 class _Retry(NamedTuple):
@@ -38,7 +46,7 @@ class _Retry(NamedTuple):
 def watched_from(state: Any) -> datetime:
     """Changes before this time have been seen, or belong to `backfill`."""
     since: datetime = state.watching_since or now()
-    return max(since, state.swept_at - _MARGIN) if state.swept_at else since
+    return max(since, state.swept_at - MARGIN) if state.swept_at else since
 
 
 class Sweeper:
@@ -48,8 +56,9 @@ class Sweeper:
         self._settings = settings
         self._term = term
         self._on_events = on_events
-        self._seen: dict[RunRef, tuple[Hashable, float]] = {}
+        self._seen: dict[RunRef, _Seen] = {}
         self._reported_at = 0.0
+        self.poll_seconds = 0.0  # that it took to find out which runs have changed
         self._explainer = Explainer()
         self.progress_at = time.monotonic()
         with engine().connect() as db:
@@ -61,14 +70,18 @@ class Sweeper:
             self._troubled = dict.fromkeys(trouble.read(db), _Retry())
             self._again = runs.changed_since(db, self._swept_at) | self._begun | {*self._troubled}
 
-    def sweep(self) -> bool:
+    def sweep(self, *, hurried: bool = False) -> bool:
         """Returns whether any run is going."""
         started, was_reading = now(), self._explainer.is_reading
         with engine().connect() as db:
             unfinished = runs.unfinished(db)
             self._again |= self._changed(unfinished) | self._noticed(db)
+        self.poll_seconds, complete_until = (now() - started).total_seconds(), started
         for ref in sorted(self._again):
             if self._troubled.get(ref, _Retry()).at > time.monotonic():
+                continue
+            if not hurried and unfinished.get(ref) and (looked_at := self._just_seen(ref)):
+                complete_until = min(complete_until, looked_at)
                 continue
             try:
                 self._reconcile(ref, unfinished)
@@ -81,8 +94,17 @@ class Sweeper:
             self.progress_at = time.monotonic()
         if not was_reading:  # else this sweep may have missed the answers
             self._explainer.read_some()
-        self._report(started)
+        self._swept_at = started
+        self._report(min(complete_until, self._explainer.behind_since or started), hurried=hurried)
         return bool(self._again or unfinished)
+
+    def _just_seen(self, ref: RunRef) -> datetime | None:
+        """When, if it can wait. Not for logs, which would then be read again."""
+        progress, memory = self._seen.get(ref, _Seen(None))
+        can_wait = progress and memory and not self._explainer.is_wanted(ref)
+        return (
+            memory.looked_at if can_wait and memory and now() < memory.looked_at + _PACE else None
+        )
 
     def _isolate(self, ref: RunRef, reason: str) -> None:
         """One run's trouble holds up nothing else. It is stored, so a new leader looks again."""
@@ -93,13 +115,11 @@ class Sweeper:
         with lease.writing(self._term) as db:
             trouble.note(db, ref, reason)
 
-    def _changed(self, unfinished: dict[RunRef, Hashable]) -> set[RunRef]:
-        stale = time.monotonic() - _REREAD_SECONDS
-        changed = self._seen.keys() ^ unfinished.keys()
-        for ref in self._seen.keys() & unfinished.keys():
-            fingerprint, read_at = self._seen[ref]
-            is_due_a_reread = fingerprint and read_at < stale
-            if fingerprint != unfinished[ref] or is_due_a_reread:
+    def _changed(self, unfinished: _Unfinished) -> set[RunRef]:
+        changed, at = self._seen.keys() ^ unfinished.keys(), now()
+        for ref, (progress, memory) in self._seen.items():
+            # Two changes between sweeps can leave a run's fingerprint the same.
+            if progress != unfinished.get(ref) or (progress and memory and memory.is_stale(at)):
                 changed.add(ref)
         return changed
 
@@ -115,15 +135,20 @@ class Sweeper:
                 inbox.forget_run(writer, dag_id, run_id, before=now() - _ACTION_EFFECT)
         since = self._swept_at - _ACTION_EFFECT
         for touched in actions.dags_touched_by_hand(db, since):
-            found |= runs.changed_since(db, since, touched)
+            found |= (by_hand := runs.changed_since(db, since, touched))
+            for ref in by_hand:
+                self._seen.pop(ref, None)  # it is read in full, and at once
         self._newest_id = newest_id
         return found
 
-    def _reconcile(self, ref: RunRef, unfinished: dict[RunRef, Hashable]) -> None:
-        look_again = False
+    def _reconcile(self, ref: RunRef, unfinished: _Unfinished) -> None:
+        look_again, progress = False, unfinished.get(ref)
+        before, memory = self._seen.pop(ref, _Seen(None))  # so a fault forgets it
+        if not (before and progress and before.attempts <= progress.attempts):
+            memory = None  # a deleted attempt leaves no stamp
         if self._settings.audits(ref.dag_id) or ref in self._begun:
             look = Look(self._settings, now(), self._watching_since)
-            comparison = reconcile(ref, look, self._term)
+            comparison, memory, *_ = reconcile(ref, look, self._term, memory)
             look_again = comparison.waiting or (comparison.is_open and ref not in unfinished)
             self._explainer.want(ref, comparison.unexplained, self._swept_at)
             if comparison.events or comparison.changes:
@@ -135,14 +160,10 @@ class Sweeper:
         if not look_again:
             self._again.discard(ref)
         if ref in unfinished:
-            self._seen[ref] = (unfinished[ref], time.monotonic())
-        else:
-            self._seen.pop(ref, None)
+            self._seen[ref] = _Seen(progress, memory)
 
-    def _report(self, started: datetime) -> None:
-        self._swept_at = started
+    def _report(self, complete_until: datetime, *, hurried: bool) -> None:
         self.progress_at = time.monotonic()
-        if self.progress_at - self._reported_at > _REPORT_SECONDS:
-            complete_until = self._explainer.behind_since or started
+        if hurried or self.progress_at - self._reported_at > _REPORT_SECONDS:
             with lease.writing(self._term, swept_at=complete_until):
                 self._reported_at = self.progress_at

@@ -50,7 +50,8 @@ class Sink(ABC):
     feeds_others = False  # they have work when it has done some
     carries_mail = False  # Airflow's own mail is muted only while it moves
     page_size = 1000
-    flush_interval: float = 0
+    flush_interval: float = 0  # seconds between sendings, also across leaders
+    pace: float = 0  # seconds for which events gather after some were taken
 
     def __init__(self, settings: Settings, term: Term | None = None) -> None:
         """Raise `Paused` for a bad setting."""

@@ -75,6 +75,10 @@ def metric_interval() -> float:
     return _positive("METRIC_EXPORT_INTERVAL", _env("METRIC_EXPORT_INTERVAL") or "60000") / 1000
 
 
+def batch_delay() -> float:
+    return _positive("BSP_SCHEDULE_DELAY", _env("BSP_SCHEDULE_DELAY") or "5000") / 1000
+
+
 def prefers_deltas() -> bool:
     return _env("EXPORTER_OTLP_METRICS_TEMPORALITY_PREFERENCE").lower() in ("delta", "lowmemory")
 

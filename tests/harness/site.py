@@ -59,6 +59,7 @@ class Site(Sandbox):
             "AIRFLOW__CORE__EXECUTOR": "LocalExecutor",
             "AIRFLOW__AUDIT__EMAIL_STORM_LIMIT": "0",
             "AIRFLOW__AUDIT__REPEAT_INTERVAL": "0",
+            "OTEL_BSP_SCHEDULE_DELAY": "200",
             "AIRFLOW__CORE__PARALLELISM": "6",
             "AIRFLOW__CORE__KILLED_TASK_CLEANUP_TIME": "3",
             "AIRFLOW__CORE__DAG_DISCOVERY_SAFE_MODE": "False",

@@ -40,6 +40,7 @@ def tap(monkeypatch):
     monkeypatch.setattr(Tap, "received", [], raising=False)
     monkeypatch.setattr(registry, "known", lambda: [Tap])
     monkeypatch.setattr(leader, "_RENEW_SECONDS", 0.05)
+    monkeypatch.setattr(leader, "_POLL_SECONDS", 0.05)
     return Tap
 
 
@@ -93,7 +94,7 @@ def test_a_leader_renews_its_lease_and_steps_down_when_it_has_lost_it(term):
 
 
 def test_a_fault_in_the_sweep_ends_the_term(term, monkeypatch):
-    monkeypatch.setattr(leader.Sweeper, "sweep", lambda _: 1 / 0)
+    monkeypatch.setattr(leader.Sweeper, "sweep", lambda _, hurried: 1 / 0)
     with leading(term, standing_in=True) as lead:
         assert isinstance(lead.exception(60), ZeroDivisionError)
 

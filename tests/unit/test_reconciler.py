@@ -20,6 +20,7 @@ from airflow_audit_listener.model.snapshots import (
     Trace,
 )
 from airflow_audit_listener.reconciler import blame
+from airflow_audit_listener.reconciler.ancestry import Ancestors
 from airflow_audit_listener.reconciler.compare import compare
 from airflow_audit_listener.reconciler.draft import Look
 
@@ -45,7 +46,11 @@ def look(known, now, attempts, run=RUN, notes=None, actions=(), settings=None, *
         first_pokes=dict,
     )
     outcome = compare(
-        terms.pop("key", "key"), view, known, Look(settings or Settings(), at(now), at(), **terms)
+        terms.pop("key", "key"),
+        view,
+        known,
+        Look(settings or Settings(), at(now), at(), **terms),
+        Ancestors(),
     )
     known += outcome.events
     return outcome

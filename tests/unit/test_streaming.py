@@ -15,7 +15,7 @@ from hypothesis import strategies as st
 
 from airflow_audit_listener.host.database import engine
 from airflow_audit_listener.host.runtime import snowflake
-from airflow_audit_listener.journal import cursors, lease, migrate, schema
+from airflow_audit_listener.journal import cursors, events, lease, migrate, schema
 from airflow_audit_listener.model.changes import Change
 from airflow_audit_listener.model.events import now
 from airflow_audit_listener.model.settings import Settings, parse_settings
@@ -57,7 +57,7 @@ def carrier(pipe):
 def offer(carrier):
     """One step of a round, with no acknowledgement, as if the courier were then killed."""
     with engine().connect() as db:
-        page = cursors.after(db, cursors.read_all(db)["snowflake"].acked_seq, 2000)
+        page = events.after(db, cursors.read_all(db)["snowflake"].acked_seq, 2000)
     own = carrier.delivery._sink = carrier.delivery._sink or carrier.delivery._build()
     return own.deliver(page)
 

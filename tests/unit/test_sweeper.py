@@ -10,7 +10,7 @@ from airflow_audit_listener.journal import inbox, lease
 from airflow_audit_listener.model.events import now
 from airflow_audit_listener.model.notes import Note
 from airflow_audit_listener.model.settings import Settings
-from airflow_audit_listener.reconciler import sweep
+from airflow_audit_listener.reconciler import memory, sweep
 
 pytestmark = pytest.mark.one_version
 HOUR = timedelta(hours=1)
@@ -29,9 +29,9 @@ class Watched(sweep.Sweeper):
         monkeypatch.setattr(sweep, "reconcile", spy)
         super().__init__(Settings(**settings), term, lambda: None)
 
-    def looks_at(self):
+    def looks_at(self, *, hurried=True):
         self.looked = []
-        self.sweep()
+        self.sweep(hurried=hurried)
         return self.looked
 
 
@@ -62,8 +62,26 @@ def test_a_running_run_is_reread_only_when_a_task_moves_on_or_after_a_while(
     assert (sweeper.looks_at(), sweeper.looks_at()) == (["r"], [])
     airflow.update("task_instance", ref, state="deferred")
     assert (sweeper.looks_at(), sweeper.looks_at()) == (["r"], [])
-    monkeypatch.setattr(sweep, "_REREAD_SECONDS", 0)
+    airflow.update("task_instance", ref, state="running")
     assert sweeper.looks_at() == ["r"]
+    airflow.update("task_instance", ref, updated_at=now())  # a heartbeat
+    assert sweeper.looks_at() == []
+    monkeypatch.setattr(memory, "_LIFE", timedelta(0))
+    assert sweeper.looks_at() == ["r"]
+
+
+def test_a_running_run_is_looked_at_at_a_pace_but_its_end_at_once(
+    airflow, new_sweeper, monkeypatch
+):
+    monkeypatch.setattr(sweep, "_PACE", HOUR)
+    monkeypatch.setattr(sweep, "_REPORT_SECONDS", -1)
+    sweeper, ref = new_sweeper(), airflow.add_run("r")
+    sweeper.sweep()
+    airflow.update("task_instance", ref, state="deferred", updated_at=(changed_at := now()))
+    assert sweeper.looks_at(hurried=False) == []
+    assert read_health().swept_at < changed_at
+    airflow.update("dag_run", ref, state="success", end_date=now())
+    assert sweeper.looks_at(hurried=False) == ["r"]
 
 
 def test_a_run_that_begins_and_ends_between_sweeps_is_found_by_its_id(airflow, new_sweeper):

@@ -1,6 +1,6 @@
-"""The hand-over's way out of an Airflow 3 task process: an XCom of ours, stored directly.
+"""The hand-over's way out of an Airflow 3 task process: a Variable, or an XCom stored directly.
 
-Where an XCom would be lost or do harm, it is a Variable.
+The API server stores a Variable in half the time, but only an XCom is private to its DAG.
 """
 
 import functools
@@ -14,7 +14,7 @@ from typing import Any
 
 from ...model.notes import Note
 from .. import keys
-from ..config import AIRFLOW
+from ..config import AIRFLOW, option
 from .hooks import key_of_task, state_of
 
 _BREAKS_A_URL = re.compile(r"[/?#%]|^\.\.?$")  # Airflow puts the run id in the XCom's path as it is
@@ -27,7 +27,12 @@ def push(ti: Any, note: Note) -> None:
 
     is_poke = state_of(ti) == "up_for_reschedule"
     gets_deleted = is_poke or (state_of(ti) == "up_for_retry" and AIRFLOW.retry_deletes_xcoms)
-    if _backend_ignores_it() and not (gets_deleted or _BREAKS_A_URL.search(ti.run_id)):
+    suits_an_xcom = note.has_own_text or not _variables_are_cheap(task_runner.SUPERVISOR_COMMS)
+    if (
+        suits_an_xcom
+        and _backend_ignores_it()
+        and not (gets_deleted or _BREAKS_A_URL.search(ti.run_id))
+    ):
         key = f"{keys.HANDOVER}{ti.try_number}-{time.time_ns()}"
         task_runner._xcom_push_to_db(ti, key, note.encode())
         return
@@ -63,6 +68,12 @@ def mend_the_line() -> None:
             os.fstat(0)
         except OSError:
             os.dup2(_spare_line, 0)
+
+
+def _variables_are_cheap(line: object) -> bool:
+    """Airflow asks a secrets backend about each, and under `dags test` none may be collected."""
+    has_backend = option("secrets", "backend") or option("workers", "secrets_backend")
+    return hasattr(line, "socket") and not has_backend
 
 
 @functools.cache

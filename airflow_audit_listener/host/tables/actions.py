@@ -14,6 +14,7 @@ from ...model.snapshots import Action, Actions, Attempt, Run
 from ..config import AIRFLOW
 from ..secrets import redact
 from . import dags, runs
+from .models import bound
 from .models import event_log as log
 
 _KILLS = {
@@ -81,8 +82,7 @@ def dags_touched_by_hand(db: Connection, since: datetime) -> set[str | None]:
 
 def read(db: Connection, run: Run, attempts: Sequence[Attempt], since: datetime) -> Actions:
     found: list[Action] = []
-    values = {"since": since, "dag": run.ref.dag_id, "run": run.ref.run_id}
-    for row in db.execute(_OF_RUN, values).all():
+    for row in db.execute(_OF_RUN, bound(run.ref) | {"since": since}).all():
         try:
             found += [_kill(row)] if row.event in _KILLS else _by_hand(db, row, run, attempts)
         except (ValueError, TypeError, AttributeError, LookupError):

@@ -2,21 +2,20 @@
 
 import functools
 from collections import defaultdict
-from collections.abc import Iterator
+from collections.abc import Collection, Iterator
 from datetime import datetime, timedelta
 from typing import Any
 
-from sqlalchemy import func, null, select
+from sqlalchemy import bindparam, case, func, null, select
 from sqlalchemy.engine import Connection
 
-from ...model.snapshots import Attempt, Run, RunRef
+from ...model.snapshots import Attempt, Run, RunRef, Seat, Stamp
 from .. import keys, traces
 from ..config import AIRFLOW, option
-from . import models
-from .models import ATTEMPT_COLUMNS, history, optional, reschedule
+from .models import ATTEMPT_COLUMNS, bound, history, of_run, optional, reschedule
 from .models import task_instance as live
 
-_FINISHED = {"success", "failed", "skipped", "upstream_failed", "removed"}
+FINISHED = {"success", "failed", "skipped", "upstream_failed", "removed"}
 _ACTIVE = {"running", "deferred", "up_for_reschedule", "awaiting_input"}
 
 
@@ -35,18 +34,44 @@ def _select(table: Any, id_column: str) -> Any:
     )
 
 
+def _index(table: Any) -> Any:
+    return table.c["region_index" if AIRFLOW.has_one_table_of_tries else "map_index"]
+
+
+def _queries(table: Any, id_column: str) -> tuple[Any, Any]:
+    """For a whole run, and for some of its seats."""
+    whole = _select(table, id_column).where(of_run(table))
+    of_tasks = table.c.task_id.in_(bindparam("tasks", expanding=True))
+    return whole, whole.where(of_tasks, _index(table).in_(bindparam("indexes", expanding=True)))
+
+
 LIVE = _select(live, "id")
-_HISTORY = None if AIRFLOW.has_one_table_of_tries else _select(history, "task_instance_id")
+# Each heartbeat moves `updated_at`.
+MOVED_AT = case((live.c.state == "running", live.c.start_date), else_=live.c.updated_at)
+_LIVE = _queries(live, "id")
+_HISTORY = None if AIRFLOW.has_one_table_of_tries else _queries(history, "task_instance_id")
+_STAMPS = select(
+    live.c.task_id, _index(live), live.c.try_number, live.c.state, live.c.pid, MOVED_AT
+)
+_STAMPS = _STAMPS.where(of_run(live), live.c.updated_at >= bindparam("since"))
 
 
-def read(db: Connection, run: Run) -> list[Attempt]:
-    rows = db.execute(LIVE.where(models.of_run(live, run.ref))).all()
+def stamps(db: Connection, ref: RunRef, since: datetime) -> set[Stamp]:
+    return set(map(tuple, db.execute(_STAMPS, bound(ref) | {"since": since}).all()))
+
+
+def read(db: Connection, run: Run, seats: Collection[Seat] | None = None) -> list[Attempt]:
+    """All, or every try in these seats and perhaps in some others."""
+    values, is_partial = bound(run.ref), seats is not None
+    if seats is not None:
+        values |= {"tasks": list({s[0] for s in seats}), "indexes": list({s[1] for s in seats})}
+    rows = db.execute(_LIVE[is_partial], values).all()
     if _HISTORY is None:
         found = [_attempt(row, run, current=bool(row.working_set)) for row in rows]
     else:
         # History second: a try that is archived between the two reads is then still seen.
         earlier = defaultdict(list)
-        for row in db.execute(_HISTORY.where(models.of_run(history, run.ref))):
+        for row in db.execute(_HISTORY[is_partial], values):
             earlier[row.task_id, row.map_index].append(_attempt(row, run, current=False))
         found = [
             attempt
@@ -95,7 +120,7 @@ def _tries(row: Any, earlier: list[Attempt], run: Run) -> Iterator[Attempt]:
 
 
 def _attempt(row: Any, run: Run, *, current: bool) -> Attempt:
-    outcome = row.state if row.state in _FINISHED else None
+    outcome = row.state if row.state in FINISHED else None
     had_process = row.start_date is not None and bool(row.pid or row.next_method)
     if row.state == "up_for_retry" and not current:  # `dags test` sets that after it is archived
         outcome = "failed"
@@ -142,10 +167,13 @@ def _handover_seconds(outcome: str, retrying: bool) -> float:
 
 
 def first_pokes(db: Connection, ref: RunRef) -> dict[str, datetime]:
-    if not AIRFLOW.poke_resets_start:
-        return {}
+    rows = db.execute(_first_pokes(), bound(ref)) if AIRFLOW.poke_resets_start else ()
+    return {keys.of_attempt(*place): started_at for started_at, *place in rows}
+
+
+@functools.cache
+def _first_pokes() -> Any:
     place = [live.c.id, live.c.task_id, *optional(live, "map_index"), live.c.try_number]
     first = func.min(reschedule.c.start_date)
     query = select(first, *place).join_from(live, reschedule, reschedule.c.ti_id == live.c.id)
-    rows = db.execute(query.where(models.of_run(live, ref)).group_by(live.c.id))
-    return {keys.of_attempt(*place): started_at for started_at, *place in rows}
+    return query.where(of_run(live)).group_by(live.c.id)

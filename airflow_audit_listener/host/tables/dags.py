@@ -13,7 +13,7 @@ from collections.abc import Iterable
 from datetime import datetime
 from typing import Any
 
-from sqlalchemy import exists, func, select
+from sqlalchemy import bindparam, exists, func, select
 from sqlalchemy.engine import Connection
 
 from ...model.addresses import parse_addresses
@@ -34,6 +34,12 @@ if "bundle_name" in listed.c:
     OF_ITS_FILE &= import_error.c.bundle_name == listed.c.bundle_name
 IS_BROKEN = listed.c.has_import_errors & exists().where(OF_ITS_FILE)  # the flag outlasts the file
 LIVES = (~listed.c.is_stale if AIRFLOW.has_renamed_columns else listed.c.is_active) | IS_BROKEN
+_HASHES = select(stored.c.dag_hash).where(stored.c.dag_id == bindparam("dag")).limit(1)
+_NEWEST_HASH = _HASHES
+if AIRFLOW.has_dag_versions:
+    _CODE = select(dag_version).where(dag_version.c.id == bindparam("version"))
+    _HASH = _HASHES.where(stored.c.dag_version_id == bindparam("version"))
+    _NEWEST_HASH = _HASHES.order_by(stored.c.created_at.desc())
 
 
 def living(db: Connection) -> set[str]:
@@ -64,18 +70,15 @@ def stored_at(db: Connection, dag_ids: Iterable[str]) -> dict[str, datetime | No
 def code(db: Connection, version: str | None) -> Code:
     if not version:
         return Code()
-    row = db.execute(select(dag_version).filter_by(id=uuid.UUID(version))).first()
+    row = db.execute(_CODE, {"version": uuid.UUID(version)}).first()
     return Code(str(row.version_number), row.bundle_name, row.bundle_version) if row else Code()
 
 
 def read(dag_id: str, version: str | None) -> DagVersion:
     """The given version, else the newest; empty if the DAG is gone."""
-    query = select(stored.c.dag_hash).filter_by(dag_id=dag_id)
     with engine().connect() as db:
-        found = version and db.scalar(query.filter_by(dag_version_id=uuid.UUID(version)))
-        if AIRFLOW.has_dag_versions:
-            query = query.order_by(stored.c.created_at.desc())
-        found = found or db.scalar(query.limit(1))
+        found = version and db.scalar(_HASH, {"dag": dag_id, "version": uuid.UUID(version)})
+        found = found or db.scalar(_NEWEST_HASH, {"dag": dag_id})
     return _load(dag_id, found) if found else DagVersion()
 
 

@@ -3,9 +3,10 @@
 from importlib import import_module
 from typing import Any
 
-from sqlalchemy import null
+from sqlalchemy import bindparam, null
 from sqlalchemy.orm import configure_mappers
 
+from ...model.snapshots import RunRef
 from ..config import AIRFLOW, UnsupportedAirflow
 
 
@@ -32,8 +33,13 @@ def load_all() -> None:
     configure_mappers()
 
 
-def of_run(table: Any, run: Any) -> Any:
-    return (table.c.dag_id == run.dag_id) & (table.c.run_id == run.run_id)
+def of_run(table: Any) -> Any:
+    """Of the run that `bound` names. Building a statement takes longer than running it."""
+    return (table.c.dag_id == bindparam("dag")) & (table.c.run_id == bindparam("run"))
+
+
+def bound(ref: RunRef) -> dict[str, Any]:
+    return {"number": ref.id, "dag": ref.dag_id, "run": ref.run_id}
 
 
 def optional(table: Any, names: str) -> list[Any]:

@@ -1,11 +1,11 @@
 """Finds and reads DAG runs."""
 
 import json
-from collections.abc import Collection, Hashable
+from collections.abc import Collection
 from datetime import datetime
-from typing import Any
+from typing import Any, NamedTuple
 
-from sqlalchemy import bindparam, func, literal_column, select, union_all
+from sqlalchemy import String, bindparam, case, cast, func, literal_column, null, select, union_all
 from sqlalchemy.engine import Connection
 
 from ...model import ids
@@ -15,59 +15,63 @@ from ...model.stored import Details
 from .. import keys, traces
 from ..config import AIRFLOW, native_tracing
 from ..secrets import redact
-from .models import RUN_COLUMNS, dag_run, of_run, optional, task_instance
+from .attempts import FINISHED, MOVED_AT
+from .models import RUN_COLUMNS, bound, dag_run, of_run, optional, task_instance
 
 _CONF_KEYS = 100
-_ENDINGS = ("success", "failed")
+_HINTED = ("running", "success", "failed")
 LOGICAL_DATE = dag_run.c["logical_date" if AIRFLOW.has_renamed_columns else "execution_date"]
 _REF = (dag_run.c.id, dag_run.c.dag_id, dag_run.c.run_id)
-_OF_RUN = of_run(task_instance, dag_run.c)
+_TASK = task_instance.c
+_OF_RUN = (_TASK.dag_id == dag_run.c.dag_id) & (_TASK.run_id == dag_run.c.run_id)
 
 
 def in_state(state: str) -> Any:
     return dag_run.c.state == literal_column(f"'{state}'")  # a bound value misses the partial index
 
 
+def _fingerprint() -> Any:
+    """A subquery, which has one value: for a join, planners may choose to scan all history."""
+    states = (_TASK.state == "running", _TASK.state.in_(sorted(FINISHED)))
+    counts = (func.count(case((is_in, 1))) for is_in in states)
+    text: Any = cast(func.count(), String)
+    for part in (*counts, func.count(_TASK.pid), func.sum(_TASK.try_number), func.max(MOVED_AT)):
+        text += " " + func.coalesce(cast(part, String), "")
+    return select(text).where(_OF_RUN).scalar_subquery()
+
+
 _UNFINISHED = union_all(
-    *(
-        select(*_REF, dag_run.c.state, dag_run.c.clear_number).where(in_state(state))
-        for state in ("queued", "running")
-    )
-)
-_PROGRESS = (
-    select(
-        task_instance.c.state,
-        func.count(),
-        func.sum(task_instance.c.try_number),
-        func.count(task_instance.c.pid),
-    )
-    .filter_by(dag_id=bindparam("dag_id"), run_id=bindparam("run_id"))
-    .group_by(task_instance.c.state)
-    .order_by(task_instance.c.state)
+    select(*_REF, dag_run.c.clear_number, _fingerprint()).where(in_state("running")),
+    select(*_REF, dag_run.c.clear_number, null()).where(in_state("queued")),
 )
 _RUN = select(
     *(dag_run.c[name] for name in RUN_COLUMNS.split()),
     LOGICAL_DATE.label("logical_date"),
     *optional(dag_run, "partition_key triggering_user_name context_carrier created_dag_version_id"),
     *optional(dag_run, "triggered_by bundle_version dag_hash"),
-)
+).where(dag_run.c.id == bindparam("number"), of_run(dag_run))
+_CONF = select(dag_run.c.conf).where(dag_run.c.id == bindparam("number"))
+_NAMED = select(*_REF).where(of_run(dag_run))
+_NEWEST_ID = select(func.max(dag_run.c.id))
 
 
-def unfinished(db: Connection) -> dict[RunRef, Hashable]:
-    """Queued runs, and running ones with a fingerprint that changes when a task moves on."""
-    found: dict[RunRef, Hashable] = {}
-    for *ref, state, clear_number in db.execute(_UNFINISHED).all():
-        fingerprint = None
-        if state == "running":
-            # One indexed query a run: for a join, planners may choose to scan all history.
-            progress = db.execute(_PROGRESS, {"dag_id": ref[1], "run_id": ref[2]})
-            fingerprint = (clear_number, *map(tuple, progress))
-        found[RunRef(*ref)] = fingerprint
-    return found
+class Progress(NamedTuple):
+    """Of a running run. It changes when a task moves on."""
+
+    attempts: int
+    fingerprint: str
+
+
+def unfinished(db: Connection) -> dict[RunRef, Progress | None]:
+    """None for a queued run."""
+    return {
+        RunRef(number, dag_id, run_id): text and Progress(int(text.split()[0]), f"{clears} {text}")
+        for number, dag_id, run_id, clears, text in db.execute(_UNFINISHED).all()
+    }
 
 
 def newest_id(db: Connection) -> int:
-    return db.scalar(select(func.max(dag_run.c.id))) or 0
+    return db.scalar(_NEWEST_ID) or 0
 
 
 def created_after(db: Connection, watermark: int) -> set[RunRef]:
@@ -75,8 +79,8 @@ def created_after(db: Connection, watermark: int) -> set[RunRef]:
 
 
 def named(db: Connection, names: Collection[tuple[str, str]]) -> set[RunRef]:
-    queries = (select(*_REF).filter_by(dag_id=name[0], run_id=name[1]) for name in names)
-    return {ref for query in queries for ref in _refs(db, query)}
+    found = (db.execute(_NAMED, {"dag": dag_id, "run": run_id}) for dag_id, run_id in names)
+    return {RunRef(*row) for rows in found for row in rows}
 
 
 def logical_date(db: Connection, dag_id: str, run_id: str) -> datetime | None:
@@ -88,7 +92,7 @@ def logical_date(db: Connection, dag_id: str, run_id: str) -> datetime | None:
 def changed_since(db: Connection, since: datetime, dag_id: str | None = None) -> set[RunRef]:
     """Scans history, of one DAG or of all: these times have no index."""
     runs = select(*_REF).where(dag_run.c.updated_at >= since)
-    tasks = select(*_REF).join(task_instance, _OF_RUN).where(task_instance.c.updated_at >= since)
+    tasks = select(*_REF).join(task_instance, _OF_RUN).where(_TASK.updated_at >= since)
     only = [dag_run.c.dag_id == dag_id] if dag_id else []
     return _refs(db, runs.where(*only)) | _refs(db, tasks.where(*only).distinct())
 
@@ -100,7 +104,7 @@ def ended_between(db: Connection, first: datetime, last: datetime) -> list[RunRe
 
 def read(db: Connection, ref: RunRef) -> Run | None:
     """None if the run was deleted."""
-    row = db.execute(_RUN.filter_by(**ref._asdict())).first()
+    row = db.execute(_RUN, bound(ref)).first()
     if row is None:
         return None
     trace = traces.carried(row.context_carrier)
@@ -121,7 +125,7 @@ def read(db: Connection, ref: RunRef) -> Run | None:
         triggered_by=row.triggering_user_name,
         triggered_in=row.triggered_by and row.triggered_by.name.lower(),
         trace=trace or traces.derived(ref.dag_id, ref.run_id, row.start_date),
-        note_keys={s: keys.of_run(row.id, row.clear_number, s) for s in {row.state, *_ENDINGS}},
+        note_keys={s: keys.of_run(row.id, row.clear_number, s) for s in _HINTED},
         id_may_be_reused=not AIRFLOW.has_attempt_ids and db.dialect.name == "sqlite",
         dag_version_id=row.created_dag_version_id and str(row.created_dag_version_id),
         pinned=Code(dag_version=row.dag_hash, bundle_version=row.bundle_version),
@@ -130,7 +134,7 @@ def read(db: Connection, ref: RunRef) -> Run | None:
 
 def conf(db: Connection, ref: RunRef, secret: str) -> Details:
     """Its keys, and a digest by which equal inputs can be recognised."""
-    found = db.scalar(select(dag_run.c.conf).filter_by(id=ref.id))
+    found = db.scalar(_CONF, bound(ref))
     if not found or not isinstance(found, dict):
         return Details()
     plain = json.loads(json.dumps(found, default=str, skipkeys=True))  # Airflow 2 keeps a pickle

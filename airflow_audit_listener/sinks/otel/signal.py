@@ -36,6 +36,7 @@ class SignalSink(Sink):
     def __init__(self, settings: Settings, term: Term | None = None) -> None:
         super().__init__(settings, term)
         self._exporter = Exporter(self.name)
+        self.pace = otlp.batch_delay()
 
     @classmethod
     def is_configured(cls, settings: Settings) -> bool:
