@@ -8,6 +8,7 @@ nox.options.sessions = ["lint", "types", "unit", "smoke"]
 nox.options.default_venv_backend = "uv|virtualenv"
 
 LATEST = "3.4"
+LAST_RELEASE = "1d7a030"
 MINORS = ["2.11", "3.0", "3.1", "3.2", "3.3", LATEST]
 DBT = ("dbt-core==1.10.*", "dbt-duckdb")
 FAB = "apache-airflow-providers-fab"  # for the pages
@@ -141,15 +142,18 @@ def operators(session):
 
 
 @nox.session
-@nox.parametrize("older", ["2.11", "3.3"], ids=["2.11", "3.3"])
+@nox.parametrize("older", ["2.11", "3.3", "release"], ids=["2.11", "3.3", "release"])
 def upgrade(session, older):
-    """Upgrade from an older Airflow to the latest, under an existing journal."""
-    install(session)
+    """Upgrade from an older Airflow, or from our last release, under an existing journal."""
+    install(session, "uv")
     old = Path(session.create_tmp(), "older").resolve()
-    session.install("uv")
+    packages, story = beside(older), "older_airflow"
+    if older == "release":
+        ours = f"airflow-audit-listener[test] @ git+{Path.cwd().as_uri()}@{LAST_RELEASE}"
+        packages, story = [ours, *beside(LATEST)[1:]], "last_release"
     session.run("uv", "venv", "--clear", "--python", f"{session.bin}/python", old)
-    session.run("uv", "pip", "install", "--python", old, *beside(older))
-    pytest(session, "--database=postgres", "-m", "upgrade", env={"OLDER_AIRFLOW": str(old)})
+    session.run("uv", "pip", "install", "--python", old, *packages)
+    pytest(session, "--database=postgres", "-m", "upgrade", "-k", story, env={"OLDER": str(old)})
 
 
 @nox.session

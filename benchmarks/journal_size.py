@@ -115,6 +115,7 @@ def drain(new_site, ingest="merge", sizes=SIZES):
             fill(site, size)
             courier = start_courier(site)
             started, memory, cpu = time.perf_counter(), [], sum(courier.cpu_times()[:2])
+            busy = site.emulator.busy_seconds
             acked = "SELECT acked_seq FROM audit_sink WHERE name = 'snowflake'"
             while site.sql(acked)[0][0] < size:
                 memory.append(courier.memory_info().rss / 2**20)
@@ -127,6 +128,7 @@ def drain(new_site, ingest="merge", sizes=SIZES):
             assert sum(count[0]["n"] for count in counts) == size
             print(
                 f"{size:,} events: {taken:.0f} s, {size / taken:,.0f} rows/s; "
+                f"the emulator's SQL {(site.emulator.busy_seconds - busy) / taken:.0%} of it; "
                 f"the courier takes {cpu:.1f} CPU seconds and {max(memory):.0f} MiB",
                 flush=True,
             )
@@ -225,11 +227,14 @@ def time_answers(site, size):
         "schema",
         "flush",
         "verify",
+        "routes no_ops",
+        "silence list",
         f"report {next(iter(REPORTS))} --format csv",
     ]
     print(
         "commands:", ", ".join(f"{line} {seconds(lambda c=line: command(c), 1)}" for line in lines)
     )
+    print("flush, five more times:", [seconds(lambda: command("flush"), 1) for _ in range(5)])
     site.kill("courier")
     add_runs(site, "old-", size // 1000, 20, days_ago=40)
     for line in ("backfill --since 60d", "prune --before 15d"):

@@ -13,6 +13,7 @@ sys.path.insert(0, str(Path(__file__).parents[1] / "tests"))
 import courier_load
 import journal_size
 import notices
+import site_load
 import task_cost
 import volumes
 import watching
@@ -26,6 +27,10 @@ BENCHMARKS = {
     "span": task_cost.own_span,
     "parse": task_cost.parse_time,
     "makespan": task_cost.makespan,
+    "run-size": site_load.run_size,
+    "active": site_load.active_runs,
+    "site": site_load.whole_site,
+    "standby": site_load.standby,
     "runs": courier_load.many_runs,
     "streaming": courier_load.streaming,
     "mapped": courier_load.one_huge_run,
@@ -54,6 +59,7 @@ if __name__ == "__main__":
                 (here / "in_airflow" / "dags.py").read_text()
             )
             site.env["AIRFLOW__OPENLINEAGE__DISABLED"] = "True"
+            del site.env["OTEL_BSP_SCHEDULE_DELAY"]
             site.emulator = emulator
             return site
 

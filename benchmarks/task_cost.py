@@ -17,7 +17,8 @@ from airflow_audit_listener.demo.sandbox import wait_until
 OFF = {"AIRFLOW__AUDIT__ENABLED": "False"}
 DEFAULT_FLUSH = {"AIRFLOW__AUDIT__SNOWFLAKE_FLUSH_INTERVAL": "900"}
 ROUNDS = 3
-KINDS = ("tasks", "start-hook", "end-hook")
+KINDS = ("slot", "tasks", "start-hook", "end-hook")
+WRITTEN = "SELECT SUM(n_tup_ins + n_tup_upd + n_tup_del) FROM pg_stat_user_tables"
 
 
 class LineageReceiver(BaseHTTPRequestHandler):
@@ -186,8 +187,13 @@ def makespan(new_site):
         taken = defaultdict(list)
         for number, name in enumerate(["nothing", "ours", "ours", "nothing"]):
             env = OFF if name == "nothing" else {}
+            before = site.sql(WRITTEN)[0][0]
             seconds, cpu = run_with(site, "no_ops_500", f"r{number}", **env)
-            print(f"{name}: {seconds} s; CPU seconds: {cpu}")
+            written = (site.sql(WRITTEN)[0][0] - before) / 500
+            print(
+                f"{name}: {seconds} s; {written:.1f} rows written an attempt; CPU s: {cpu}",
+                flush=True,
+            )
             taken[name].append(seconds)
     print(
         f"500 no-op tasks: {dict(taken)} s, {sum(taken['ours']) / sum(taken['nothing']) - 1:+.1%}"

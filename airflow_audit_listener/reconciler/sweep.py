@@ -27,6 +27,7 @@ log = logging.getLogger(__name__)
 _ACTION_EFFECT = timedelta(seconds=10)
 _PACE = timedelta(seconds=3)  # between looks at a running run, each of which has a fixed cost
 _REPORT_SECONDS = 5
+_ANNOUNCE_SECONDS = 2  # within a long sweep
 _LONGEST_BACK_OFF = 300
 
 
@@ -57,7 +58,8 @@ class Sweeper:
         self._term = term
         self._on_events = on_events
         self._seen: dict[RunRef, _Seen] = {}
-        self._reported_at = 0.0
+        self._reported_at = self._announced_at = 0.0
+        self._has_news = False
         self.poll_seconds = 0.0  # that it took to find out which runs have changed
         self._explainer = Explainer()
         self.progress_at = time.monotonic()
@@ -73,6 +75,7 @@ class Sweeper:
     def sweep(self, *, hurried: bool = False) -> bool:
         """Returns whether any run is going."""
         started, was_reading = now(), self._explainer.is_reading
+        self._announced_at = time.monotonic()
         with engine().connect() as db:
             unfinished = runs.unfinished(db)
             self._again |= self._changed(unfinished) | self._noticed(db)
@@ -92,11 +95,19 @@ class Sweeper:
                     raise
                 self._isolate(ref, describe(fault))
             self.progress_at = time.monotonic()
+            if self.progress_at > self._announced_at + _ANNOUNCE_SECONDS:
+                self._announce()
+        self._announce()
         if not was_reading:  # else this sweep may have missed the answers
             self._explainer.read_some()
         self._swept_at = started
         self._report(min(complete_until, self._explainer.behind_since or started), hurried=hurried)
         return bool(self._again or unfinished)
+
+    def _announce(self) -> None:
+        if self._has_news:
+            self._on_events()
+        self._has_news, self._announced_at = False, time.monotonic()
 
     def _just_seen(self, ref: RunRef) -> datetime | None:
         """When, if it can wait. Not for logs, which would then be read again."""
@@ -151,8 +162,7 @@ class Sweeper:
             comparison, memory, *_ = reconcile(ref, look, self._term, memory)
             look_again = comparison.waiting or (comparison.is_open and ref not in unfinished)
             self._explainer.want(ref, comparison.unexplained, self._swept_at)
-            if comparison.events or comparison.changes:
-                self._on_events()
+            self._has_news |= bool(comparison.events or comparison.changes)
         if ref in self._troubled:
             with lease.writing(self._term) as db:
                 trouble.clear(db, ref)

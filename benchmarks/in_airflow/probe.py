@@ -1,4 +1,4 @@
-"""A plugin that times task processes from fork to exit, and every listener's hooks."""
+"""A plugin that times workers' slots, task processes from fork to exit, and listeners' hooks."""
 
 import atexit
 import json
@@ -50,6 +50,19 @@ def timed(kind):
 on_dag_run_running, on_dag_run_success = timed("run-hooks"), timed("run-hooks")
 on_task_instance_running, on_task_instance_success = timed("start-hook"), timed("end-hook")
 
+
+def holding_a_slot(*args, **options):
+    began = time.perf_counter()
+    try:
+        return supervise_task(*args, **options)
+    finally:
+        note("slot", 1000 * (time.perf_counter() - began))
+
+
+if sys.argv[1:2] == ["scheduler"] and not hasattr(sys, "forked_at"):
+    from airflow.sdk.execution_time import supervisor
+
+    supervise_task, supervisor.supervise_task = supervisor.supervise_task, holding_a_slot
 os.register_at_fork(after_in_child=forked)
 
 

@@ -8,6 +8,7 @@ import os
 import re
 import tempfile
 import threading
+import time
 from collections import Counter
 from functools import cached_property, partial
 from importlib.metadata import version
@@ -55,6 +56,7 @@ class Emulator:
         self.requests = Counter()
         self.poison = None  # text that makes a row too long: the emulator checks no lengths
         self.merges = []
+        self.busy_seconds = 0
         self._numbers = itertools.count()
 
     def __enter__(self):
@@ -139,7 +141,10 @@ class Emulator:
         elif fault in ("hung", "server error"):
             answer = Response(status_code=503)
         else:
-            return await fakesnow.server.app(scope, receive, send)
+            began = time.perf_counter()
+            await fakesnow.server.app(scope, receive, send)
+            self.busy_seconds += time.perf_counter() - began
+            return None
         self.faults_served[fault] += 1
         while self.fault == "hung":
             await asyncio.sleep(0.1)

@@ -1,6 +1,8 @@
 """Logs in to Snowflake as the provider would, with limits that the provider does not pass on."""
 
 import os
+import sys
+import threading
 from typing import Any
 from urllib.parse import quote
 
@@ -9,7 +11,24 @@ TIMEOUT = 60
 _PINNED = {"TIMEZONE": "UTC", "TIMESTAMP_INPUT_FORMAT": "AUTO"}
 
 
+class _WithoutPandas:
+    """The connector loads Pandas and Arrow if it finds them: 60 MiB that we have no use for."""
+
+    def __enter__(self) -> None:
+        self._thread = threading.current_thread()  # a timetable or a log handler may want it
+        sys.meta_path = [self, *sys.meta_path]  # a new list, since others may be walking the old
+
+    def __exit__(self, *_: object) -> None:
+        sys.meta_path = [finder for finder in sys.meta_path if finder is not self]
+
+    def find_spec(self, name: str, *_: object) -> None:
+        if name == "pandas" and threading.current_thread() is self._thread:
+            raise ModuleNotFoundError(name)
+
+
 def _params(conn_id: str) -> dict[str, Any]:
+    with _WithoutPandas():
+        import snowflake.connector  # noqa: F401
     from airflow.providers.snowflake.hooks.snowflake import SnowflakeHook
 
     params = SnowflakeHook(snowflake_conn_id=conn_id)._get_conn_params
@@ -19,9 +38,9 @@ def _params(conn_id: str) -> dict[str, Any]:
 def connect(conn_id: str) -> Any:
     # Otherwise each process's first login probes cloud metadata addresses, for up to 10 s.
     os.environ.setdefault("SNOWFLAKE_DISABLE_PLATFORM_DETECTION", "true")
+    params = _params(conn_id)
     import snowflake.connector
 
-    params = _params(conn_id)
     session = {k.upper(): v for k, v in (params.get("session_parameters") or {}).items()}
     params.update(
         session_parameters={"QUERY_TAG": "airflow-audit-listener", **session, **_PINNED},
