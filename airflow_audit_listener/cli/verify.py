@@ -19,7 +19,7 @@ from ..reconciler.draft import Look
 from ..reconciler.run import survey
 from ..sinks.snowflake.sink import SnowflakeSink
 from ..verification import archive
-from ..verification.differences import Difference, day_of
+from ..verification.differences import Difference, day_of_row
 from . import output
 
 _ON_ITS_WAY = timedelta(seconds=30)
@@ -61,7 +61,7 @@ def run(args: Namespace) -> int:
 
 def _row(one: Difference) -> dict[str, Any]:
     of_row = {name: one.row.get(name) for name in _OF_ROW}
-    day = one.day or (day_of(one.row) if one.row else None)
+    day = one.day or (day_of_row(one.row) if one.row else None)
     where = {"table": one.table, "day": day, "detail": one.detail, "mend": one.mend}
     return {"difference": one.what} | of_row | where
 

@@ -16,6 +16,8 @@ from ..plumbing.batching import BOUND_VALUES, batches
 from .schema import COPIED_TO_LOAD, event, lease, load, run
 
 IS_CHANGE = event.c.phase == CHANGE
+_IS_UNMARKED = event.c.actor.is_(None) & event.c.details["marked"].as_string().is_(None)
+PASSED_BY_ITSELF = (event.c.status == "SUCCESS") & (event.c.phase == END) & _IS_UNMARKED
 _FIELDS = [field.name for field in fields(Event)]
 # An END is made from its START, and must not take over how that was delivered.
 _STORED = [name for name in _FIELDS if name not in ("seq", "is_tallied", "digits")]

@@ -2,14 +2,14 @@
 
 from collections import defaultdict
 from collections.abc import Mapping, Sequence
-from datetime import UTC, timedelta
+from datetime import timedelta
 from typing import Any
 
 from sqlalchemy import func, select, update
 from sqlalchemy.engine import Connection
 
 from ..model.events import Event, now
-from ..model.seals import Period, Seal, Sealing, Tallies, Tally, plain, row_of
+from ..model.seals import Period, Seal, Sealing, Tallies, Tally, day_of, plain, row_of
 from . import cursors, lease, records, schema
 
 INTERVAL = timedelta(hours=6)
@@ -36,7 +36,7 @@ def begin(db: Connection, archive: str, unsealed: Mapping[str, list[int]]) -> No
 
 
 def period_of(event: Event) -> Period:
-    return Period(event.table, str(event.event_time.astimezone(UTC).date()), event.deployment)
+    return Period(event.table, day_of(event.event_time), event.deployment)
 
 
 def tally(db: Connection, archive: str, page: Sequence[Event], landed: Mapping[int, Event]) -> None:

@@ -94,6 +94,10 @@ class Period(NamedTuple):
     deployment: str
 
 
+def day_of(time: datetime) -> str:
+    return str(time.astimezone(UTC).date())
+
+
 Tallies = dict[Period, Tally]
 
 

@@ -130,11 +130,21 @@ def errors(cause: str, example: str) -> dict[str, str]:
     }
 
 
+def ended_by_itself(dialect: str, row: str) -> str:
+    """SQL for: no mark or clear ended it, so its outcome and duration are its own."""
+    return f"{row}.actor IS NULL AND {_DETAIL[dialect].format(row, 'marked')} IS NULL"
+
+
 def sql_of(name: str, dialect: str, values: Mapping[str, object]) -> str:
     """`values` names the row sources, `now` and the thresholds."""
     least, greatest = ("MIN", "MAX") if dialect == "sqlite" else ("LEAST", "GREATEST")
-    words = {"seconds": _SECONDS[dialect].format, "least": least, "greatest": greatest}
+    words: dict[str, object] = {
+        "seconds": _SECONDS[dialect].format,
+        "least": least,
+        "greatest": greatest,
+    }
     words["detail"] = _DETAIL[dialect].format
+    words["ended_by_itself"] = functools.partial(ended_by_itself, dialect)
     template = _templates().get_template(f"{name}.sql.jinja")
     return str(template.render(values, dialect=dialect, **words, **_VOLUME_RULE))
 

@@ -14,7 +14,7 @@ from ..host.database import UtcDateTime
 from ..journal import schema
 from ..model.changes import NO_RUN
 from ..model.events import now
-from .catalog import CHARTS, FACTOR, PREVIOUS, REPORTS, errors, sql_of, thresholds
+from .catalog import CHARTS, FACTOR, PREVIOUS, REPORTS, ended_by_itself, errors, sql_of, thresholds
 
 HIDDEN = "(needs the right to read this DAG's logs)"
 _QUERIES = REPORTS | CHARTS
@@ -27,7 +27,7 @@ _COLUMNS = (
 _EARLIER_SUCCESS_OF_T = (
     "j.dag_id = t.dag_id AND j.task_id = t.task_id AND j.map_index = t.map_index "
     "AND j.status = 'SUCCESS' AND j.event_time < :since "
-    "AND j.phase = 'END' AND j.duration_sec IS NOT NULL AND j.actor IS NULL"
+    "AND j.phase = 'END' AND j.duration_sec IS NOT NULL"
 )
 _PICKS = {"task": "task_id = :task", "run": "run_id = :run", "status": "status IN :status"}
 _TIME_SUFFIXES = ("_at", "_time", "_seen", "interval_start", "interval_end", "logical_date")
@@ -173,7 +173,8 @@ def _sources(db: Connection, name: str, scope: Scope) -> dict[str, Any]:
     # The history of each task in scope: its last successes before the period, and those in it.
     series = f"SELECT DISTINCT j.dag_id, j.task_id, j.map_index FROM {event} AS j"
     series = f"({series} WHERE {of_attempts}) AS t"
-    last = f"WHERE {_EARLIER_SUCCESS_OF_T} ORDER BY j.event_time DESC LIMIT :previous"
+    last = f"WHERE {_EARLIER_SUCCESS_OF_T} AND {ended_by_itself(db.dialect.name, 'j')}"
+    last += " ORDER BY j.event_time DESC LIMIT :previous"
     if db.dialect.name == "sqlite":  # it has no LATERAL
         history = f"{rows} JOIN {series} ON j.seq IN (SELECT j.seq FROM {event} AS j {last})"
     else:

@@ -6,7 +6,17 @@ from datetime import UTC, datetime, timedelta
 from typing import Any, NamedTuple
 
 from ..model.events import now
-from ..model.seals import EPOCH, MICROSECOND, Period, Row, Tallies, Tally, microseconds, plain
+from ..model.seals import (
+    EPOCH,
+    MICROSECOND,
+    Period,
+    Row,
+    Tallies,
+    Tally,
+    day_of,
+    microseconds,
+    plain,
+)
 from ..plumbing.text import count_of, one_line
 from ..sinks.snowflake.stored import Stored
 from ..sinks.snowflake.tables import IN_MICROSECONDS, Table
@@ -84,10 +94,10 @@ def of_period(table: Table, period: Period, surplus: Tally) -> Difference:
     return Difference(what, table.name, {}, detail, mend, period.day, {period: surplus})
 
 
-def day_of(row: Mapping[str, Any]) -> str:
+def day_of_row(row: Mapping[str, Any]) -> str:
     time = row.get("event_time")
     time = time if isinstance(time, datetime) else _time(time)
-    return str(time.date()) if time else UNDATED
+    return day_of(time) if time else UNDATED
 
 
 def _time(count: int | None) -> datetime | None:

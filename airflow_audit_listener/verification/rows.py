@@ -2,7 +2,7 @@
 
 from collections import defaultdict
 from collections.abc import Callable, Iterator, Sequence
-from datetime import UTC, datetime
+from datetime import datetime
 
 from sqlalchemy import select
 
@@ -11,11 +11,11 @@ from ..host.database import engine
 from ..journal.events import IS_CHANGE
 from ..journal.schema import event as events
 from ..model.events import Event
-from ..model.seals import Period, Row, Sealing, Tallies, Tally, plain, row_of
+from ..model.seals import Period, Row, Sealing, Tallies, Tally, day_of, plain, row_of
 from ..plumbing.batching import BOUND_VALUES, batches
 from ..sinks.snowflake.stored import Copies, Stored, StoredTable
 from . import differences
-from .differences import Difference, day_of
+from .differences import Difference, day_of_row
 from .windows import Window, Windows
 
 _NAMED = 10_000  # of the rows in a day that the journal does not know
@@ -39,7 +39,7 @@ class TableCheck:
         """`since` is the start of a day."""
         self._key, self._stored, self._sealing, self._since = key, stored, sealing, since
         self._sealed = {
-            p: t for p, t in sealed.items() if p.table == key and p.day >= str(since.date())
+            p: t for p, t in sealed.items() if p.table == key and p.day >= day_of(since)
         }
         self._judged: set[int] = set()
         self.windows = Windows(stored, ours, since)
@@ -61,7 +61,7 @@ class TableCheck:
             yield from self._examine(day)
 
     def _add(self, tallies: Tallies, row: Row) -> tuple[Period, Tally]:
-        period = Period(self._key, day_of(row), row["deployment"])
+        period = Period(self._key, day_of_row(row), row["deployment"])
         tally = Tally.of(self._sealing.secret, row)
         tallies[period] = tallies[period].plus(tally)
         return period, tally
@@ -75,7 +75,7 @@ class TableCheck:
             .execution_options(stream_results=True)
         )
         with engine().connect() as db:
-            return {str(time.astimezone(UTC).date()) for time in db.execute(query).scalars()}
+            return {day_of(time) for time in db.execute(query).scalars()}
 
     def _examine(self, day: str) -> Iterator[Difference]:
         known: Tallies = defaultdict(Tally)  # of the rows that the journal has

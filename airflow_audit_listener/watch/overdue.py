@@ -9,8 +9,9 @@ from sqlalchemy import func, select
 
 from .. import journal
 from ..host.tables import schedules
+from ..journal.events import PASSED_BY_ITSELF
 from ..journal.schema import event
-from ..model.events import END, START, Event, label_of
+from ..model.events import START, Event, label_of
 from ..model.incidents import ENDED, WHOLE_RUN
 from ..model.routes import OVERDUE
 from ..model.watched import BACKFILL, SCHEDULED
@@ -117,7 +118,7 @@ def _history(scene: Scene, one: _Going) -> list[float]:
     query = select(seconds).filter_by(
         dag_id=one.dag_id, task_id=one.task_id, map_index=one.map_index
     )
-    query = query.filter_by(status="SUCCESS", phase=END, actor=None).where(seconds.is_not(None))
+    query = query.where(PASSED_BY_ITSELF, seconds.is_not(None))
     found = scene.db.execute(query.order_by(event.c.event_time.desc()).limit(most)).scalars().all()
     return list(found) if len(found) >= fewest else []
 

@@ -9,10 +9,10 @@ from sqlalchemy.engine import Connection
 from .. import journal
 from ..host.runtime.web import Viewer
 from ..journal import records, schema, silences
-from ..journal.events import IS_CHANGE
+from ..journal.events import IS_CHANGE, PASSED_BY_ITSELF
 from ..journal.schema import event
 from ..model.changes import NO_RUN
-from ..model.events import END, Event
+from ..model.events import Event
 from ..model.incidents import RUNS_NAMED, WHOLE_RUN, Incident, likeness
 from ..model.notices import Thread
 from ..model.routes import FAILED
@@ -91,7 +91,7 @@ def _failed_runs(db: Connection, one: Incident, next_seq: int | None) -> list[Fa
 
 def _last_good_run(db: Connection, one: Incident) -> Event | None:
     query = select(event.c.seq).filter_by(dag_id=one.dag_id, task_id=None, map_index=None)
-    query = query.filter_by(status="SUCCESS", phase=END, actor=None)
+    query = query.where(PASSED_BY_ITSELF)
     query = query.where(event.c.event_time < one.opened_at, event.c.run_id.not_in(one.run_ids))
     seq = db.scalar(query.order_by(event.c.event_time.desc()).limit(1))
     return next(iter(journal.read(db, event.c.seq == seq)), None) if seq else None

@@ -149,6 +149,14 @@ def test_running(ask):
     assert found == [("load", round(76 / 7, 3), True), ("novel", None, False)]
 
 
+@pytest.mark.parametrize("mark", [{"actor": "bob"}, {"details": {"marked": True}}])
+def test_a_success_that_a_mark_gave_is_neither_a_duration_nor_a_pass(ask, mark):
+    append(rows("nightly", "marked", "load", at(5, day=8), 900, **mark))
+    assert ask("running", "usual_sec", task="load") == [(round(76 / 7, 3),)]
+    append(rows("etl", "marked", "wobbly", at(day=8), 1, **mark))
+    assert ask("flaky", "passes") == [(1,)]
+
+
 def test_flaky(ask):
     assert ask("flaky", "task_id passes passes_on_retry failed_tries lost_sec") == [
         ("wobbly", 1, 1, 2, 40)

@@ -237,6 +237,7 @@ def test_what_is_left_uncovered(gaps, covers):
 
 def test_an_overdue_attempt_is_one_incident_and_not_its_run_too(site, told):
     site.hours(1, 4, takes=400).now = at(5 * HOUR)
+    append(rows("d", "marked", "t", at(), 9000, details={"marked": True}))  # is no duration
     finish = site.begin(4 * HOUR, 5 * HOUR)
     assert site.wait(1190).states() == []
     site.wait(20).restart().wait(600)
