@@ -32,7 +32,7 @@ FILL = """
         json_build_object('parent', left(md5(:prefix || r), 16))
     FROM generate_series(1, :runs) AS r, generate_series(0, :tasks) AS t,
         unnest(ARRAY['START', 'END']) AS phase,
-        LATERAL (SELECT :prefix || r || '-' || t AS id, COALESCE(:dag, 'dag_' || r % 100) AS dag,
+        LATERAL (SELECT :prefix || r || '-' || t AS id, COALESCE(:dag, 'dag_' || r % :dags) AS dag,
             CASE WHEN t > 0 THEN 'task_' || t * (1 - :mapped) END AS task,
             phase = 'END' AND t > 0 AND (r * 31 + t) % 50 = 0 AS failed,
             now() - interval '2 hours' - interval '1 day' * :days * (1 - r::float / :runs) AS begun) AS a,
@@ -48,7 +48,7 @@ FILL_RUNS = """
 """
 FILL_DAGS = """
     INSERT INTO dag SELECT (json_populate_record(dag, json_build_object('dag_id', 'dag_' || n))).*
-    FROM dag, generate_series(0, 99) AS n WHERE dag_id = 'no_ops'
+    FROM dag, generate_series(0, :dags - 1) AS n WHERE dag_id = 'no_ops'
 """
 # Each final failure is of an incident, and those of the last three days are open. A failure that
 # will retry is followed by a second try. Every fourth task writes rows.
@@ -91,11 +91,11 @@ with engine().connect() as db:
 """
 
 
-def fill(site, size, dag=None, days=30, tasks=19):
+def fill(site, size, dag=None, days=30, tasks=19, dags=100):
     site.prepare()
     site.audit("flush")
     shape = {"runs": size // (2 * tasks + 2), "tasks": tasks, "mapped": int(tasks > 19)}
-    site.sql(FILL, prefix="run_", dag=dag, days=days, first_index=-1, **shape)
+    site.sql(FILL, prefix="run_", dag=dag, days=days, first_index=-1, dags=dags, **shape)
     site.sql(FILL_RUNS)
     site.sql("VACUUM ANALYZE")
 
@@ -158,6 +158,7 @@ def pages(new_site):
     shapes = {
         "100 DAGs": (None, 30),
         "all in one day": (None, 1),
+        "5,000 DAGs in one day": (None, 1, 9, 5000),
         "all in one DAG": ("dag_1", 30),
         "all in one task of 5,000 expansions": ("dag_1", 30, 4999),
     }
@@ -173,8 +174,10 @@ def pages(new_site):
                 tasks=10_000,
                 mapped=1,
                 first_index=-1,
+                dags=1,
             )
-            for statement in (FILL_RUNS, FILL_DAGS, *FILL_FOR_PAGES, "VACUUM ANALYZE"):
+            site.sql(FILL_DAGS, dags=5000 if "5,000 DAGs" in shape else 100)
+            for statement in (FILL_RUNS, *FILL_FOR_PAGES, "VACUUM ANALYZE"):
                 site.sql(statement)
             site.start_api()
             site.wait_for_api()
@@ -203,8 +206,10 @@ def pages(new_site):
 
 
 def answers(new_site):
-    for size in SIZES:
+    for size, shape in ((SIZES[0], ()), (SIZES[1], ()), (SIZES[1], (None, 1, 9, 5000))):
         with new_site(OTEL_SDK_DISABLED="true", AIRFLOW__AUDIT__SNOWFLAKE_CONN_ID="") as site:
+            fill(site, size, *shape)
+            print(f"-- {size:,} rows{' of 5,000 DAGs in one day' * bool(shape)}")
             time_answers(site, size)
 
 
@@ -213,9 +218,8 @@ def time_answers(site, size):
         done = site.audit(*line.split(), check=False)
         assert not done.stderr.startswith("airflow-audit"), done.stderr
 
-    fill(site, size)
     print(
-        f"-- {size:,} rows\nreports, start-up aside:",
+        "reports, start-up aside:",
         site.run(sys.executable, "-c", TIME_REPORTS).stdout.splitlines()[-1],
     )
     start_courier(site)
@@ -234,7 +238,6 @@ def time_answers(site, size):
     print(
         "commands:", ", ".join(f"{line} {seconds(lambda c=line: command(c), 1)}" for line in lines)
     )
-    print("flush, five more times:", [seconds(lambda: command("flush"), 1) for _ in range(5)])
     site.kill("courier")
     add_runs(site, "old-", size // 1000, 20, days_ago=40)
     for line in ("backfill --since 60d", "prune --before 15d"):

@@ -58,14 +58,23 @@ def simulated(_):
         simulate(dags, minutes)
 
 
+def run_script(site, name, *args):
+    here = Path(__file__).parent
+    site.migrate()
+    script = (sys.executable, str(here / "in_airflow" / name), *args)
+    return site.run(*script, PYTHONPATH=str(here.parent / "tests")).stdout.splitlines()
+
+
 def stored(new_site):
     """The same through the journal, to a real mail server."""
-    here = Path(__file__).parent
     for dags in (1000, 10_000):
         with new_site() as site:
-            site.migrate()
-            script = (here / "in_airflow" / "failing.py", str(dags), json.dumps(SETTINGS))
-            done = site.run(
-                sys.executable, *map(str, script), PYTHONPATH=str(here.parent / "tests")
-            )
-            print(done.stdout.splitlines()[-1], f"{len(site.mailbox.mails)} mails", flush=True)
+            lines = run_script(site, "failing.py", str(dags), json.dumps(SETTINGS))
+            print(lines[-1], f"{len(site.mailbox.mails)} mails", flush=True)
+
+
+def channels(new_site):
+    with new_site() as site:
+        lines = run_script(site, "telling.py")
+        print(*(one for one in lines if one.startswith("- ")), sep="\n")
+        print(len(site.mailbox.mails), "mails")

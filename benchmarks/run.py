@@ -40,6 +40,7 @@ BENCHMARKS = {
     "drain-streaming": partial(journal_size.drain, ingest="streaming", sizes=(2_000, 20_000)),
     "notices": notices.simulated,
     "incidents": notices.stored,
+    "channels": notices.channels,
     "volumes": volumes.accuracy,
     "watching": watching.cost,
     "pages": journal_size.pages,

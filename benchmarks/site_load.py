@@ -13,7 +13,15 @@ _LAG = """
     SELECT percentile_cont(ARRAY[0.5, 1]) WITHIN GROUP (ORDER BY EXTRACT(EPOCH FROM loaded_at - event_time))
     FROM audit_event WHERE event_time > now() - :seconds * interval '1 s' AND phase <> 'CHANGE'
 """
-_BYTES = r"SELECT SUM(pg_total_relation_size(relid)) FROM pg_stat_user_tables WHERE relname LIKE 'audit\_%'"
+_BYTES = """
+    SELECT SUM(pg_table_size(name)), SUM(pg_indexes_size(name)) FROM unnest(ARRAY['audit_event', 'audit_run']::regclass[]) AS name
+"""
+# Each task has run before, so it has its three metric series.
+_SERIES = """
+    INSERT INTO audit_metric (series_id, series, counted_at)
+    SELECT md5(d || series_id), jsonb_set(series::jsonb, '{labels,airflow.dag_id}', to_jsonb('dag_' || d)), now()
+    FROM audit_metric, generate_series(0, 4999) AS d
+"""
 _BEHIND = "SELECT (SELECT MAX(seq) FROM audit_event) - MIN(acked_seq) FROM audit_sink WHERE name <> 'snowflake'"
 
 
@@ -36,7 +44,7 @@ def catch_up(site, traffic, runs, steps):
     traffic.begin(runs, steps)
     before = cpu(courier)
     courier.resume()
-    done = "SELECT COUNT(*) = :runs AND NOT EXISTS (SELECT 1 FROM audit_inbox) FROM audit_run"
+    done = "SELECT COUNT(*) >= :runs AND NOT EXISTS (SELECT 1 FROM audit_inbox) FROM audit_run"
     wait_until(lambda: site.sql(done, runs=runs)[0][0] and not site.sql(_BEHIND)[0][0], "all", 200)
     return courier, cpu(courier) - before
 
@@ -80,16 +88,23 @@ def whole_site(new_site):
     """Each of 5,000 DAGs has ten tasks, and 500 runs are going at any time."""
     with new_site(AIRFLOW__AUDIT__SNOWFLAKE_FLUSH_INTERVAL="60") as site:
         traffic = Traffic(site, dags=5000)
+        catch_up(site, traffic, 1, lambda _: 20)
+        site.stop_courier()
+        (site.home / "courier.out").unlink()
+        site.sql(_SERIES)
+        print(f"{site.sql('SELECT COUNT(*) FROM audit_metric')[0][0]:,} metric series")
         courier, _ = catch_up(site, traffic, 500, lambda number: 1 + number % 19)
         for daily in (500_000, 2_000_000, 5_000_000):
             print(
-                f"{daily:,} a day: {measure(site, courier, traffic, daily / 86400, 90)}", flush=True
+                f"{daily:,} a day: {measure(site, courier, traffic, daily / 86400, 120)}",
+                flush=True,
             )
         wait_until(
             lambda: not site.sql("SELECT 1 FROM variable WHERE key LIKE 'audit-%'"), "all", 900
         )
         site.sql("VACUUM")
-        print(f"{site.sql(_BYTES)[0][0] / traffic.ended:,.0f} bytes kept for each attempt")
+        rows, indexes = (size / traffic.ended for size in site.sql(_BYTES)[0])
+        print(f"Bytes kept for each attempt: {rows:,.0f} in rows and {indexes:,.0f} in indexes")
 
 
 def standby(new_site):

@@ -1,7 +1,6 @@
 """What watching 5,000 DAGs costs the courier and the database, as Airflow's history grows."""
 
-import sys
-from pathlib import Path
+from notices import run_script
 
 _DAG = """
 from datetime import datetime
@@ -17,13 +16,11 @@ with DAG("model", schedule=hourly, start_date=datetime(2026, 1, 1), default_args
 
 
 def cost(new_site):
-    here = Path(__file__).parent
     for history in (100_000, 1_000_000):
         with new_site() as site:
             (site.home / "dags" / "dags.py").write_text(_DAG)
             site.prepare()
-            script = (sys.executable, str(here / "in_airflow" / "watched.py"), str(history))
-            lines = site.run(*script, PYTHONPATH=str(here.parent / "tests")).stdout.splitlines()
+            lines = run_script(site, "watched.py", str(history))
             print(
                 f"{history:,} old runs", *(one for one in lines if one.startswith("- ")), sep="\n"
             )

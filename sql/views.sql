@@ -298,7 +298,9 @@ WITH successes AS (
             PARTITION BY e.deployment, e.dag_id, e.task_id, e.map_index ORDER BY e.event_time DESC
         ) AS recency
     FROM ops.pipeline_audit_events AS e
-    WHERE e.phase = 'END' AND e.status = 'SUCCESS' AND e.duration_sec IS NOT NULL AND e.actor IS NULL
+    WHERE
+        e.phase = 'END' AND e.status = 'SUCCESS' AND e.duration_sec IS NOT NULL
+        AND e.actor IS NULL AND e.details:marked::VARCHAR IS NULL
 ),
 
 usual AS (
@@ -349,7 +351,9 @@ WITH tries AS (
         MIN(COALESCE(e.started_at, e.event_time)) AS first_started_at,
         MAX(CASE WHEN e.status = 'SUCCESS' THEN e.started_at END) AS passed_started_at
     FROM ops.pipeline_audit_events AS e
-    WHERE e.phase = 'END' AND e.actor IS NULL AND (e.status = 'SUCCESS' OR e.will_retry)
+    WHERE
+        e.phase = 'END' AND (e.status = 'SUCCESS' OR e.will_retry)
+        AND e.actor IS NULL AND e.details:marked::VARCHAR IS NULL
     GROUP BY e.deployment, e.dag_id, e.run_id, e.trace_id, e.task_id, e.map_index
 )
 

@@ -100,7 +100,6 @@ def end(ti: Any, error: BaseException | str | None) -> None:
     recording, current = current or Recording(ti), None
     with recording.cleanup:
         handover.mend_the_line()
-        log.info("Audited as attempt %s in trace %s", recording.id, recording.trace.trace_id)
         task, state = getattr(ti, "task", None), hooks.state_of(ti)
         is_final_failure = state == "failed"
         ours_to_mail = None
@@ -112,6 +111,8 @@ def end(ti: Any, error: BaseException | str | None) -> None:
         note = Note("end", state=state, recipients=recipients, **known)
         if _hand_over(ti, note) and ours_to_mail:
             _mute_unless_mail_is_stuck(ti)
+        # Last, so that the supervisor stores this line while we exit.
+        log.info("Audited as attempt %s in trace %s", recording.id, recording.trace.trace_id)
 
 
 def pause() -> None:

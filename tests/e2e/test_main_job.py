@@ -109,12 +109,13 @@ def test_end_from_trigger_still_loads_and_ends_in_the_trigger(site):
 
 
 @pytest.mark.skipif(VERSION < (3, 0), reason="Airflow 2 hands over through the inbox")
-def test_hand_overs_leave_no_xcom_behind(site):
+def test_hand_overs_leave_nothing_behind(site):
     table = "xcom_v2" if VERSION >= (3, 4) else "xcom"
     query = f"SELECT x.key FROM {table} AS x"
     assert wait_until(
         lambda: {key for (key,) in site.sql(query)} == {"return_value"}, "XComs to go"
     )
+    assert wait_until(lambda: len(site.sql("SELECT 1 FROM variable")) == 1, "only the heartbeat")
 
 
 def test_the_commands_find_all_well(site):

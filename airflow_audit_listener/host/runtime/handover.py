@@ -18,6 +18,8 @@ from ..config import AIRFLOW, option
 from .hooks import key_of_task, state_of
 
 _BREAKS_A_URL = re.compile(r"[/?#%]|^\.\.?$")  # Airflow puts the run id in the XCom's path as it is
+# The API server would ask it about each Variable.
+_HAS_SECRETS_BACKEND = bool(option("secrets", "backend") or option("workers", "secrets_backend"))
 
 _spare_line: int | None = None
 
@@ -27,7 +29,8 @@ def push(ti: Any, note: Note) -> None:
 
     is_poke = state_of(ti) == "up_for_reschedule"
     gets_deleted = is_poke or (state_of(ti) == "up_for_retry" and AIRFLOW.retry_deletes_xcoms)
-    suits_an_xcom = note.has_own_text or not _variables_are_cheap(task_runner.SUPERVISOR_COMMS)
+    is_a_test = not hasattr(task_runner.SUPERVISOR_COMMS, "socket")  # no courier may collect it
+    suits_an_xcom = note.has_own_text or _HAS_SECRETS_BACKEND or is_a_test
     if (
         suits_an_xcom
         and _backend_ignores_it()
@@ -68,12 +71,6 @@ def mend_the_line() -> None:
             os.fstat(0)
         except OSError:
             os.dup2(_spare_line, 0)
-
-
-def _variables_are_cheap(line: object) -> bool:
-    """Airflow asks a secrets backend about each, and under `dags test` none may be collected."""
-    has_backend = option("secrets", "backend") or option("workers", "secrets_backend")
-    return hasattr(line, "socket") and not has_backend
 
 
 @functools.cache
