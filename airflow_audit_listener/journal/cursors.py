@@ -57,7 +57,8 @@ def note_failure(db: Connection, name: str, reason: str, *, unwanted: bool | Non
     """`unwanted` says whether the destination has no use for this, if it has answered at all."""
     failures = sink.c.failures + int(not unwanted)
     known = {} if unwanted is None else {"unwanted": unwanted}
-    change(db, name, last_error=reason, failures=failures, flush_requested=False, **known)
+    failed = _CHANGE.values(last_error=reason, failures=failures, flush_requested=False, **known)
+    db.execute(failed, {"own": name})
 
 
 def note_owed(db: Connection, name: str, statements: list[str]) -> None:
