@@ -6,7 +6,7 @@ from dataclasses import fields
 from datetime import datetime
 from typing import Any
 
-from sqlalchemy import and_, bindparam, func, insert, select, update
+from sqlalchemy import and_, bindparam, case, func, insert, select, update
 from sqlalchemy.engine import Connection
 
 from ..model import ids
@@ -17,7 +17,9 @@ from .schema import COPIED_TO_LOAD, event, lease, load, run
 
 IS_CHANGE = event.c.phase == CHANGE
 _IS_UNMARKED = event.c.actor.is_(None) & event.c.details["marked"].as_string().is_(None)
-PASSED_BY_ITSELF = (event.c.status == "SUCCESS") & (event.c.phase == END) & _IS_UNMARKED
+PASSED_BY_ITSELF = (event.c.status == "SUCCESS") & (event.c.phase == END)
+# PostgreSQL takes a bare test of JSON for seldom true, and sorts all history to find the latest.
+PASSED_BY_ITSELF &= case((_IS_UNMARKED, 1), else_=0) != 0
 _FIELDS = [field.name for field in fields(Event)]
 # An END is made from its START, and must not take over how that was delivered.
 _STORED = [name for name in _FIELDS if name not in ("seq", "is_tallied", "digits")]

@@ -173,8 +173,9 @@ def _sources(db: Connection, name: str, scope: Scope) -> dict[str, Any]:
     # The history of each task in scope: its last successes before the period, and those in it.
     series = f"SELECT DISTINCT j.dag_id, j.task_id, j.map_index FROM {event} AS j"
     series = f"({series} WHERE {of_attempts}) AS t"
-    last = f"WHERE {_EARLIER_SUCCESS_OF_T} AND {ended_by_itself(db.dialect.name, 'j')}"
-    last += " ORDER BY j.event_time DESC LIMIT :previous"
+    # As in `PASSED_BY_ITSELF`, a CASE keeps the planner on the index.
+    last = f"WHERE {_EARLIER_SUCCESS_OF_T} AND CASE WHEN {ended_by_itself(db.dialect.name, 'j')}"
+    last += " THEN 1 ELSE 0 END <> 0 ORDER BY j.event_time DESC LIMIT :previous"
     if db.dialect.name == "sqlite":  # it has no LATERAL
         history = f"{rows} JOIN {series} ON j.seq IN (SELECT j.seq FROM {event} AS j {last})"
     else:
