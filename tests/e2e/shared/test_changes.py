@@ -166,8 +166,8 @@ def test_approvals_backfills_and_the_marks_that_airflow_does_not_log(airflow):
 
 
 @pytest.mark.skipif(VERSION < (3, 1), reason="it needs approvals")
-@pytest.mark.breadth
 def test_each_query_in_the_auditors_guide_has_an_answer(story):
+    """Some answers come from the two tests above."""
     story.audit("flush")
     story.audit("schema", "--apply")
     queries = re.findall(r"```sql\n(.*?)```", GUIDE.read_text(), re.DOTALL)
