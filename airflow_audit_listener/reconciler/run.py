@@ -48,6 +48,8 @@ def survey(ref: RunRef, look: Look, memory: Memory | None = None) -> Survey:
             own = [r for r in rows if not born or r.created_at > born - _SKEW]  # not a namesake's
             view = _view(db, run, found, _notes(run, found, [*handed_over, *own]), born)
             view = replace(view, is_partial=seats is not None)
+        elif runs.named(db, [ref[1:]]):
+            handed_over = []  # they may be a namesake's
         look = replace(look, pruned_until=state and state.pruned_until)
         comparison = compare(journal.run_key(ref), view, known, look, memory.ancestors)
     memory.add(found, comparison, look.now)

@@ -132,6 +132,25 @@ def test_an_attempt_that_is_deleted_meanwhile_is_closed(airflow, new_sweeper):
     assert append([])[-1].status == "REMOVED"
 
 
+def test_a_look_at_a_deleted_run_leaves_the_hand_overs_of_its_namesake(airflow, new_sweeper):
+    def start():
+        scheduler = Scheduler(airflow, [("a", -1)])
+        scheduler.set(key := next(iter(scheduler.states)), "running", pid=1, start_date=now())
+        return scheduler, key
+
+    (deleted, key), sweeper = start(), new_sweeper()
+    airflow.add_run("later", tasks=())  # or SQLite would use the number again
+    sweeper.sweep()
+    airflow.change("task_instance", {"id": key[0]})
+    airflow.change("dag_run", {"id": deleted.ref.id})
+    namesake, key = start()
+    namesake.hand_over(key, Note("end", "KeyError"))
+    namesake.set(key, "failed", end_date=now())
+    sweeper.sweep(hurried=True)
+    ends = [(e.status, e.error_type) for e in append([]) if e.task_id and e.phase == "END"]
+    assert ends == [("REMOVED", "Deleted"), ("FAILED", "KeyError")]
+
+
 def test_an_end_that_comes_during_a_look_waits_for_the_next(airflow, new_sweeper, monkeypatch):
     scheduler, sweeper = Scheduler(airflow, [("c", -1), ("d", -1)]), new_sweeper()
     upstream, blocked = scheduler.states
