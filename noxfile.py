@@ -12,6 +12,7 @@ LAST_RELEASE = "1d7a030"
 MINORS = ["2.11", "3.0", "3.1", "3.2", "3.3", LATEST]
 DBT = ("dbt-core==1.10.*", "dbt-duckdb")
 FAB = "apache-airflow-providers-fab"  # for the pages
+GIT = ("apache-airflow-providers-git", "gitpython<3.3")  # a newer one needs Git 2.52
 SNOWDUCK = ("snowduck[server]==0.3.0", "sqlglot==30.18.*")  # it needs an older DuckDB than fakesnow
 SMOKE = "main_job or demo_shows"
 OLDEST_OPENTELEMETRY = "1.27.0"
@@ -25,7 +26,7 @@ PINS = {
 
 
 def beside(airflow):
-    git = ["apache-airflow-providers-git"] * (airflow != "2.11")
+    git = GIT * (airflow != "2.11")
     return [".[test]", f"apache-airflow=={airflow}.*", *git, *PINS.get(airflow, ())]
 
 
