@@ -92,7 +92,7 @@ def stories(session):
 @nox.session
 def breadth(session):
     """Less usual set-ups, which CI leaves out for time."""
-    install(session)
+    install(session, FAB)
     install_snowduck(session)
     pytest(session, "--database=postgres", "-m", "breadth")
 
