@@ -85,6 +85,7 @@ def look(airflow, term):
     return look
 
 
+@pytest.mark.one_version
 def test_requests_in_bulk_and_by_pattern(airflow, look):
     for dag_id in ("e", "tmp_1"):
         airflow.insert("dag", dag_id=dag_id, is_paused=True)
@@ -109,6 +110,7 @@ def test_requests_in_bulk_and_by_pattern(airflow, look):
     assert look() == look() == expected
 
 
+@pytest.mark.one_version
 def test_a_run_from_before_we_watched_is_known_by_its_tasks_entries(airflow, look):
     airflow.insert("log", event="success", dag_id="d", run_id="old", try_number=1, dttm=at())
     for run_id in ("old", "never"):

@@ -291,6 +291,7 @@ def test_an_end_lands_and_is_sealed_whatever_became_of_its_start(carrier, wareho
     assert (prune(), verify()) == (2, [])
 
 
+@pytest.mark.one_version
 def test_a_change_that_may_be_found_again_is_not_pruned_and_sealed_twice(airflow, carrier, term):
     airflow.insert("dag_version", id=uuid4(), dag_id="d", version_number=1, created_at=now())
     for _ in range(2):
