@@ -322,9 +322,10 @@ def test_the_check_fences_nobody_and_explains_a_password(carrier, warehouse, mon
 def test_the_connections_proxy_is_used(warehouse, monkeypatch):
     connection = json.loads(warehouse.env["AIRFLOW_CONN_WAREHOUSE"])
     connection["extra"] |= {"proxy_host": "127.0.0.1", "proxy_port": 9}
-    connection["extra"] |= {"proxy_user": "me", "proxy_password": "a@b"}
+    # Airflow may mask these in every later test, so they are no common words.
+    connection["extra"] |= {"proxy_user": "gatekeeper", "proxy_password": "a@b"}
     monkeypatch.setenv("AIRFLOW_CONN_WAREHOUSE", json.dumps(connection))
-    assert snowflake.proxies("warehouse") == {"https": "http://me:a%40b@127.0.0.1:9"}
+    assert snowflake.proxies("warehouse") == {"https": "http://gatekeeper:a%40b@127.0.0.1:9"}
 
 
 def test_the_option_as_people_type_it():
