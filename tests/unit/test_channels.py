@@ -60,6 +60,14 @@ def test_the_json_has_the_documented_keys(office, webhooks, pytestconfig):
     )
 
 
+def test_the_first_cause_leads_and_links_its_first_failure(office, webhooks):
+    """MySQL puts the shortest key of a JSON object first."""
+    office.start({"to": "hook"}).run(extract="the source is gone", load="the source is gone", z="x")
+    first, second = webhooks.taken["hook"][0]["incidents"]
+    assert (first["tasks"], second["tasks"]) == (["extract", "load"], ["z"])
+    assert "extract" in first["log_url"]
+
+
 def test_error_text_can_neither_mention_nor_link(office, webhooks):
     office.start(ALL).run(load=BAIT)
     for service in ("slack", "v2", "teams"):
