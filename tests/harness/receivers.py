@@ -74,7 +74,9 @@ class Collector(receivers.Collector):
         return [(data, point) for data in metrics for point in data.data_points]
 
     def latest(self, name):
-        return {tuple(attributes_of(point).values()): point for _, point in self.points(name)}
+        """By the values of its labels, in the order of their names."""
+        labelled = ((sorted(attributes_of(point).items()), point) for _, point in self.points(name))
+        return {tuple(value for _, value in labels): point for labels, point in labelled}
 
 
 class HttpCollector(Collector):

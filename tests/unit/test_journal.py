@@ -1,5 +1,7 @@
 """The journal's format, its lease and its retention."""
 
+from decimal import Decimal
+
 import pytest
 from harness.carrier import read_health
 from harness.history import append, at, attempts, rows
@@ -13,7 +15,7 @@ from airflow_audit_listener.sinks import health
 
 def kind_of(column):
     kind = getattr(column.type, "impl", column.type).python_type
-    return int if kind is bool else kind  # as on MySQL
+    return {bool: int, Decimal: float}.get(kind, kind)  # MySQL reflects them otherwise
 
 
 def test_the_migrations_build_the_declared_tables(empty_database):

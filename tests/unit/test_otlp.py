@@ -119,7 +119,7 @@ def test_series_of_deleted_dags_and_of_long_idle_tasks_expire(journal, term, col
         db.execute(schema.metric.update().values(counted_at=now() - timedelta(days=36)))
     append([*attempts(1), *rows("deleted", "r", "t", at(), 1)])
     assert len(exported()) == 3
-    assert exported() == {("d", "t", "SUCCESS")}
+    assert exported() == {("d", "SUCCESS", "t")}
 
 
 def test_gauges_are_no_ratios_and_no_environment_is_made_up(term, collector, monkeypatch):

@@ -119,7 +119,7 @@ def test_a_tasks_own_metrics_are_deltas(site):
 
 @pytest.mark.breadth
 def test_totals_survive_a_restart_and_series_do_not_grow_with_runs(airflow):
-    site, labels = airflow, ("airflow.audit.attempts", "counted", "breaks", "FAILED")
+    site, labels = airflow, ("airflow.audit.attempts", "counted", "FAILED", "breaks")
     site.trigger("counted")
     site.wait_for_runs("counted")
     wait_until(lambda: counted(site, *labels) == 1, "the first total")
