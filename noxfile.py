@@ -159,10 +159,10 @@ def upgrade(session, older):
 
 @nox.session
 def mysql(session):
-    """Unit tests and the core scenarios on MySQL. Needs mysqld and its client headers."""
-    install(session, "mysqlclient", "aiomysql")
+    """The suite on MySQL. Needs mysqld and its client headers."""
+    install(session, FAB, "mysqlclient", "aiomysql")
     install_snowduck(session)
-    pytest(session, "--database=mysql", "-k", "unit or core")
+    pytest(session, "--database=mysql")
 
 
 @nox.session

@@ -60,6 +60,7 @@ def test_from_the_last_release_pending_rows_and_mail_go_out_once(new_site, emula
         "AIRFLOW__CORE__HOSTNAME_CALLABLE": "socket.gethostname",
     }
     with new_site("simple", **env) as site:
+        site.migrate()
         airflow = str(older / "airflow")
         site.run(airflow, "dags", "reserialize")
         site.start("api", airflow, "api-server", "--host", "127.0.0.1", "--port", str(site.port))
