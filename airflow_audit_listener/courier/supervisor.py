@@ -28,7 +28,9 @@ def start() -> None:
         log.error("%s", problem)  # there is no courier to say it
     if _owner is None and config.settings().embedded_courier:
         _owner = os.getpid()
-        threading.Thread(target=_supervise, name="audit-courier", daemon=True).start()
+        # A child that inherited it could get half: `setproctitle` overwrites it as executors start.
+        env = dict(os.environ)
+        threading.Thread(target=_supervise, args=(env,), name="audit-courier", daemon=True).start()
 
 
 def stop() -> None:
@@ -43,7 +45,7 @@ def stop() -> None:
 
 
 @guarded
-def _supervise() -> None:
+def _supervise(env: dict[str, str]) -> None:
     global _child
     # A fresh interpreter: it shares no lock, session or socket with the scheduler.
     command = [sys.executable, "-P", "-m", f"{__package__}.main", str(_owner), str(time.time())]
@@ -51,7 +53,7 @@ def _supervise() -> None:
     while not _stopping.is_set():
         started = time.monotonic()
         try:
-            _child = subprocess.Popen(command, stdin=subprocess.DEVNULL)
+            _child = subprocess.Popen(command, stdin=subprocess.DEVNULL, env=env)
             outcome: object = _child.wait()
         except OSError as error:
             outcome = error
