@@ -101,9 +101,12 @@ with new_dag("stops_fast", **{"fail_fast" if VERSION >= (3, 0) else "fail_stop":
     waits("bystander", "bystander")
     waits("breaks", "stops_fast", then_fail=True)
 
-orders = kit.Asset("s3://lake/orders")
+raw, orders = kit.Asset("s3://lake/raw"), kit.Asset("s3://lake/orders")
+with new_dag("source"):  # Airflow 3.0 deactivates an asset that is only an inlet
+    passes("fetch", outlets=[raw])
+
 with new_dag("producer"):
-    passes("write", inlets=[kit.Asset("s3://lake/raw")], outlets=[orders])
+    passes("write", inlets=[raw], outlets=[orders])
     kit.TriggerDagRunOperator(task_id="starts_another", trigger_dag_id="started")
 
 with new_dag("consumer", schedule=[orders], start_date=datetime(2020, 1, 1, tzinfo=UTC)):

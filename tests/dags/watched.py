@@ -40,7 +40,7 @@ with new_dag("senses"):
 
     @task.sensor(mode="reschedule", poke_interval=2)
     def arrived(run_id=None):
-        return run_id != "hung"
+        return run_id != "hung" or (HOME / "gate-senses").exists()
 
     arrived()
 

@@ -138,10 +138,12 @@ def test_an_overdue_attempt_is_told_while_it_goes(site):
 @pytest.mark.breadth
 def test_a_sensor_and_a_deferral_are_judged_by_their_own_history(site):
     site.start("triggerer", "airflow", "triggerer", "--skip-serve-logs")
-    for dag_id in ("senses", "defers"):
-        incident = hang(site, dag_id, "arrived")
-        site.mark(dag_id, "success", "arrived", run_id="hung")
-        assert ending(site, incident) == "Ended"
+    incident = hang(site, "senses", "arrived")
+    site.open_gate("senses")  # a poke that is under way would undo a mark
+    assert ending(site, incident) == "Ended"
+    incident = hang(site, "defers", "arrived")
+    site.mark("defers", "success", "arrived", run_id="hung")
+    assert ending(site, incident) == "Ended"
     site.kill("triggerer")
 
 
