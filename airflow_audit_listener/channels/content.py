@@ -13,9 +13,8 @@ from ..host.runtime import links
 from ..model import ids
 from ..model.events import Event
 from ..model.incidents import ENDED, RECOVERED, Incident, topic_of
-from ..model.notices import RECOVERY, REMINDER, RUN, SILENCED, SUMMARY, Item, Notice
+from ..model.notices import RECOVERY, REMINDER, RUN, SILENCED, SUMMARY, Item, Notice, seqs_of
 from ..model.routes import FAILED, KIND_NAMES
-from ..model.stored import Share
 from ..plumbing.text import count_of, one_line, span_of_time, time_of
 from . import digest
 from .digest import Digest
@@ -147,7 +146,7 @@ def sections_of(items: Iterable[Item], notice: Notice) -> list[Section]:
     sections: dict[str, Section] = {}
     for item in sorted(items, key=lambda item: item.last_seq):
         # In the order in which they failed, since MySQL does not keep that of a JSON object's keys.
-        for cause, share in sorted(item.causes.items(), key=lambda pair: _seqs_of(pair[1])):
+        for cause, share in sorted(item.causes.items(), key=lambda pair: seqs_of(pair[1])):
             topic = topic_of(item.dag_id, item.kind, cause)
             about = (item.dag_id, item.kind, cause, share["example"], notice.incidents.get(topic))
             section = sections.setdefault(topic, Section(topic, *about, notice.decided_at))
@@ -157,15 +156,11 @@ def sections_of(items: Iterable[Item], notice: Notice) -> list[Section]:
             if item.kind != FAILED and item.form != RECOVERY:
                 section.example = share["example"]  # the latest evidence
             section.run_ids += [one for one in item.run_ids if [one] != section.run_ids[-1:]]
-            section.seq = min(_seqs_of(share), default=section.seq)
+            section.seq = min(seqs_of(share), default=section.seq)
     weights: Counter[str] = Counter()
     for section in sections.values():
         weights[section.cause] += section.runs
     return sorted(sections.values(), key=lambda one: (bool(one.outcome), -weights[one.cause]))
-
-
-def _seqs_of(share: Share) -> list[int]:
-    return sorted(seq for seqs in share["tasks"].values() for seq in seqs)
 
 
 def window_of(event: Event) -> str:

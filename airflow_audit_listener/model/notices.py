@@ -40,6 +40,10 @@ def sink_of(recipient: str) -> str:
     return MAIL if "@" in recipient else TO_CONNECTION + recipient
 
 
+def seqs_of(share: Share) -> list[int]:
+    return sorted(seq for seqs in share["tasks"].values() for seq in seqs)
+
+
 @dataclass(kw_only=True, slots=True)
 class Item:
     """What one recipient is owed about one pass, about repeats up to it, or about a recovery."""
@@ -73,8 +77,7 @@ class Item:
 
     @property
     def seqs(self) -> set[int]:
-        shares = self.causes.values()
-        return {seq for share in shares for seqs in share["tasks"].values() for seq in seqs}
+        return {seq for share in self.causes.values() for seq in seqs_of(share)}
 
     def is_due(self, now: datetime) -> bool:
         return self.due_at is not None and self.due_at <= now
